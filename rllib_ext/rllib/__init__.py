@@ -1,0 +1,1 @@
+"""The RLlib classes: Config, Algorithm, RLModule, Learner, EnvRunner and callbacks."""

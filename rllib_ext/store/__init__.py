@@ -1,0 +1,1 @@
+"""Runs on disk: metrics, checkpoints and policies. Nothing here is a pickle."""

@@ -1,0 +1,1 @@
+"""From a study file or a command line to packs scheduled on Tune."""
