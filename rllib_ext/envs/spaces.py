@@ -79,7 +79,7 @@ def observation_flattener(space: Space) -> Callable[[Any], np.ndarray]:
         parts = [(key, observation_flattener(part)) for key, part in _children(space)]
         return lambda value: np.concatenate([flatten(value[key]) for key, flatten in parts])
     if isinstance(space, Discrete):
-        choices = np.arange(space.start, space.start + space.n)
+        choices = int(space.start) + np.arange(int(space.n))
         return lambda value: (choices == value).view(np.uint8)
     return np.asarray if len(space.shape or ()) == 1 else np.ravel
 
@@ -135,6 +135,6 @@ def _bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
     if max(np.abs(exact_low).max(), np.abs(exact_high).max()) >= _NO_BOUND:
         raise UserError(f"The action space {space} is unbounded. Give each action a finite low and high.")
     low, high = exact_low.astype(np.float32), exact_high.astype(np.float32)
-    low = np.where(low < exact_low, np.nextafter(low, np.float32(np.inf)), low)
-    high = np.where(high > exact_high, np.nextafter(high, np.float32(-np.inf)), high)
+    np.nextafter(low, np.float32(np.inf), out=low, where=low < exact_low)
+    np.nextafter(high, np.float32(-np.inf), out=high, where=high > exact_high)
     return np.minimum(low, high), high

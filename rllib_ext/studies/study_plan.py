@@ -71,7 +71,9 @@ class Plan:
         return list(longest.values())
 
     def _expand(self, matched: set[int], used: set[Node]) -> Iterator[Run]:
-        for arm, env, *point in itertools.product(self.arms(), self.envs, *self.grid.values()):
+        for arm, env, point in itertools.product(
+            self.arms(), self.envs, itertools.product(*self.grid.values())
+        ):
             algo = arm["algo"].data
             layers = [self.settings, dict(zip(self.grid, point, strict=True)), arm]
             facts = {name: node.data for name, node in _merge(algo, [*layers, self.command_line]).items()}
@@ -86,19 +88,28 @@ class Plan:
                 stack = [*layers, *(self.overrides[i].values for i in hits), self.command_line]
                 matched.update(hits)
                 used.update(node for layer in stack for name, node in layer.items() if applies(name, algo))
-                first_seed[hits] = self._run(algo, env, seed, _merge(algo, stack))
+                first_seed[hits] = self._run(algo, env, seed, stack)
                 yield first_seed[hits]
 
-    def _run(self, algo: str, env: str, seed: int, given: Layer) -> Run:
+    def _run(self, algo: str, env: str, seed: int, layers: list[Layer]) -> Run:
+        given = _merge(algo, layers)
         values = {name: node.data for name, node in given.items() if not name.startswith(KEYWORD)}
-        if keywords := {n.removeprefix(KEYWORD): v.data for n, v in given.items() if n.startswith(KEYWORD)}:
-            values["env_kwargs"] = (values.get("env_kwargs") or {}) | keywords
+        values["env_kwargs"] = self._keywords(layers)
         del values["algo"]
         steps = values.pop("steps", _default_steps(algo, env))
         try:
             return make_run(algo, env, seed, steps, values)
         except UserError as error:
             raise self._culprit(str(error), given).error(str(error)) from None
+
+    def _keywords(self, layers: list[Layer]) -> dict[str, Any]:
+        """A file's layers add up keyword by keyword, so that none drops another's unseen."""
+        keywords: dict[str, Any] = {}
+        for layer in [self.command_line] if "env_kwargs" in self.command_line else layers:
+            if "env_kwargs" in layer:
+                keywords |= layer["env_kwargs"].data
+            keywords |= {n.removeprefix(KEYWORD): v.data for n, v in layer.items() if n.startswith(KEYWORD)}
+        return keywords
 
     def _culprit(self, message: str, given: Layer) -> Node:
         """The value that a message names first. Only a module that fails to import goes unnamed."""
@@ -135,9 +146,4 @@ def _matches(when: dict[str, list[Any]], facts: dict[str, Any]) -> bool:
 
 
 def _merge(algo: str, layers: Iterable[Layer]) -> Layer:
-    merged: Layer = {}
-    for layer in layers:
-        if "env_kwargs" in layer:
-            merged = {name: node for name, node in merged.items() if not name.startswith(KEYWORD)}
-        merged.update((name, node) for name, node in layer.items() if applies(name, algo))
-    return merged
+    return {name: node for layer in layers for name, node in layer.items() if applies(name, algo)}
