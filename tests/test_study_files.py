@@ -158,6 +158,8 @@ def test_what_pyyaml_writes_is_read_back(value):
         ("env: A-v0\nalgo:\n- sac\n- tf3", 4, "Did you mean 'td3'"),
         (HEAD + "algo: td3", 3, "Duplicate key 'algo'; the first is at .*line 1"),
         (HEAD + "seed: 1", 3, "Unknown key 'seed' .* Did you mean 'seeds'"),
+        (HEAD + "seeds:\xa01\nsteps: 1", 3, "no-break space"),
+        ("```yaml\n" + HEAD, 1, "Not valid YAML.*```yaml"),
         (HEAD + "seeds: []", 3, "seeds is empty"),
         (HEAD + "seeds: [1.5]", 3, "seed = 1.5"),
         (HEAD + "steps: [1, 2]", 3, "steps = "),

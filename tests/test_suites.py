@@ -1,4 +1,5 @@
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -58,6 +59,20 @@ def test_meta_world_shows_a_goal_that_follows_the_seed():
     goals = [tuple(play(task, seed, 1)[1, -4:-1]) for seed in (0, 1, 2, 0)]
     assert goals[0] == goals[3] == tuple(task.env.unwrapped._target_pos)
     assert len(set(goals)) == 3
+
+
+@pytest.mark.parametrize("name", ["dial-turn", "disassemble", "window-open", "pick-place"])
+def test_meta_world_steps_as_its_own_benchmark_does_for_the_same_goal(name):
+    from metaworld import Task
+
+    task = make_task(f"metaworld/{name}", {})
+    ours = play(task, 4, 10)
+    reference = type(task.env.unwrapped)()
+    goal = {"rand_vec": task.env.unwrapped._last_rand_vec, "partially_observable": False}
+    reference.set_task(Task(name, pickle.dumps(goal | {"env_cls": type(reference)})))
+    np.testing.assert_array_equal(ours[0, :-1], reference.reset()[0])
+    for row, action in zip(ours[1:], np.random.default_rng(4).uniform(-1, 1, (10, 4)), strict=True):
+        np.testing.assert_array_equal(row, np.append(*reference.step(action.astype(np.float32))[:2]))
 
 
 @pytest.mark.filterwarnings("ignore:Constant")

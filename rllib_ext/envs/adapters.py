@@ -36,16 +36,21 @@ class MetaWorld(gym.Wrapper):
         env._freeze_rand_vec = env._partially_observable = False
         del env.sawyer_observation_space  # cached while the goal was hidden
         self.observation_space = env.sawyer_observation_space
+        self._place_objects, env.reset_model = env.reset_model, self._place_from_seed
         # Resets move bodies and sites within the model, some relative to where they last were.
         self._placements = [(array, array.copy()) for array in (env.model.body_pos, env.model.site_pos)]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        if seed is not None:
-            self.env.np_random = np.random.default_rng(seed)
+        self._seed = self.env.np_random.integers(2**32) if seed is None else seed
         for array, original in self._placements:
             array[:] = original
         mujoco.mj_resetData(self.env.model, self.env.data)
         return self.env.reset()
+
+    def _place_from_seed(self) -> Any:
+        # A reset places the objects twice, and some tasks keep positions from the first: both must agree.
+        self.env.np_random = np.random.default_rng(self._seed)
+        return self._place_objects()
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)

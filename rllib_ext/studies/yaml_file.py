@@ -121,12 +121,16 @@ class _Reader:
         return f"{self._source}, line {line_from_zero + 1}" if self._numbered else self._source
 
     def _syntax_error(self, error: Any, content: bytes) -> UserError:
-        line = error.problem_mark.line
-        if re.match(rb" *\t", b"".join(content.splitlines()[line : line + 1])):
+        line, opened = error.problem_mark.line, (error.context_mark or error.problem_mark).line
+        lines = [text.decode(errors="replace") for text in content.splitlines()] + [""] * (line + 1)
+        if re.match(r" *\t", lines[line]):
             return UserError(f"{self._at(line)}: This line is indented with a tab. Use spaces.")
-        opened = error.context_mark
-        context = f", {error.context} from line {opened.line + 1}" if opened and opened.line != line else ""
-        return UserError(f"{self._at(line)}: Not valid YAML: {error.problem}{context}.")
+        for suspect in (opened, line):
+            if "\N{NO-BREAK SPACE}" in lines[suspect]:
+                return UserError(f"{self._at(suspect)}: This line has a no-break space. Use a plain one.")
+        near = f" in {lines[line].strip()[:60]!r}" if lines[line].strip() else ""
+        context = f", {error.context} from line {opened + 1}" if opened != line else ""
+        return UserError(f"{self._at(line)}: Not valid YAML: {error.problem}{near}{context}.")
 
     def _node(self, event: Any, depth: int) -> Node:
         where = self._at(event.start_mark.line)
