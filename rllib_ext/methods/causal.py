@@ -26,8 +26,8 @@ def causal_effects(
     Takes a row per transition and returns [dim(A)]. `known` takes reward as a sink, which makes its row an
     adaptive lasso on all other columns; `search` also searches for the causal order.
 
-    An action has effect 0 if it is constant, or a linear combination of the observations and earlier
-    actions. A constant reward gives all zeros.
+    Columns that are constant, or linear combinations of earlier ones, are left out of the fit; such an
+    action has effect 0. A constant reward gives all zeros.
     """
     if ordering not in ("known", "search"):
         raise UserError(f"The causal ordering must be 'known' or 'search', not {ordering!r}.")
@@ -47,7 +47,7 @@ def causal_effects(
 
     standard = (window[:, varying] - window.mean(0)[varying]) / spread[varying]
     # R of a QR factorisation has the columns' inner products, so least squares on it has their answer.
-    compact = np.linalg.qr(standard, mode="r")
+    compact = np.asarray(np.linalg.qr(standard, mode="r"))
     independent = _independent_columns(compact)
     kept = np.flatnonzero(independent[:-1])
     causes = varying[kept]
@@ -91,7 +91,7 @@ def causal_weights(
 def search_seconds(rows: int, columns: int) -> float:
     """Roughly how long one core takes for a `search` fit of a window with that many columns in [s, a, r]."""
     pairs_compared = columns**3 / 3
-    return pairs_compared * (3e-4 + 1.2e-7 * rows)
+    return pairs_compared * (1.2e-4 + 2.3e-8 * rows)  # fitted to timings of 15 to 60 columns
 
 
 def _table(name: str, values: ArrayLike) -> np.ndarray:
@@ -118,7 +118,7 @@ def _independent_columns(columns: np.ndarray) -> np.ndarray:
 
 
 def _adaptive_lasso(standard: np.ndarray, compact: np.ndarray) -> np.ndarray:
-    """Slopes of the last column on the others: least squares on those that a BIC-tuned adaptive lasso keeps."""
+    """Slopes of the last column on the others: least squares on what a BIC adaptive lasso keeps."""
     from sklearn.exceptions import ConvergenceWarning  # not loaded by those who only weigh or estimate
     from sklearn.linear_model import LassoLarsIC
 

@@ -9,7 +9,7 @@ from rllib_ext.errors import UserError
 
 
 def dormant_neurons(gradient: Tensor, threshold: float | Tensor) -> Tensor:
-    """Which neurons' gradient norm is at most `threshold` of their layer's mean: [..., out, in] -> [..., out].
+    """Neurons whose gradient norm is at most `threshold` of the layer's mean: [..., out, in] -> [..., out].
 
     A layer with no gradient at all is wholly dormant. A tensor `threshold` broadcasts to [...].
     """
