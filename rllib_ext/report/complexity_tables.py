@@ -37,7 +37,7 @@ def correlations(study: Study) -> Table:
     return Table(
         "Table 1. Spearman correlation with the critic's final rank entropy",
         f"Over completed runs with {PENALTY} = 0, whatever their other settings. "
-        "A dash means fewer than three runs, or a constant column.",
+        "A dash means fewer than three runs with a value, or a constant column.",
         rows if supported else [],
         columns + [_correlation(metric) for metric in CORRELATED],
     )

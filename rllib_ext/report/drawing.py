@@ -117,7 +117,8 @@ def _lay_out(panels: list[Panel]) -> tuple[Figure, list[tuple[float, float, floa
 
 
 def _wrapped(text: str, characters: int) -> str:
-    return textwrap.fill(text.replace("(n = ", "(n\xa0=\xa0"), characters, break_on_hyphens=False)
+    lines = text.replace("(n = ", "(n\xa0=\xa0").split("\n")
+    return "\n".join(textwrap.fill(line, characters, break_on_hyphens=False) for line in lines)
 
 
 def _lines(text: str) -> int:
@@ -181,7 +182,8 @@ def _draw_panel(axes: Axes, panel: Panel) -> None:
 
 
 def _draw_background(axes: Axes, series: list[Series]) -> None:
-    curves = [np.column_stack([one.data.x, one.data.median]) for one in series if isinstance(one.data, Band)]
+    bands = [one.data for one in series if isinstance(one.data, Band)]
+    curves = [np.column_stack([band.x, band.median])[band.n == band.n.max()] for band in bands]
     points = [np.column_stack(one.data) for one in series if not isinstance(one.data, Band)]
     points += [curve for curve in curves if len(curve) == 1]
     if curves:
@@ -200,7 +202,8 @@ def _draw_series(axes: Axes, data: Band | tuple[np.ndarray, np.ndarray], index: 
     if not everyone.all():
         axes.plot(data.x, data.median, ":", color=COLOURS[index])
     solid = np.flatnonzero(everyone)
-    marked = solid[:: max(len(solid) // 5, 1)].tolist()
+    stride = max(len(solid) // 5, 1)
+    marked = solid[index % stride :: stride].tolist()  # staggered, so that equal curves all show
     axes.plot(data.x, np.where(everyone, data.median, np.nan), markevery=marked, **_look(index))
 
 

@@ -11,7 +11,7 @@ from rllib_ext.report.statistics import Band, Estimate, band
 from rllib_ext.report.study import Study, best_first
 from rllib_ext.report.table import span
 from rllib_ext.report.variants import Variant, show_values
-from rllib_ext.settings import CAUSAL
+from rllib_ext.settings import CAUSAL, SOFT
 
 NAMED_IN_A_CROWD = 4
 MOST_INTERVALS = 10
@@ -48,7 +48,7 @@ def comparison(compared: Comparison) -> Plot:
         (
             f"Y: {row['other']} (n = {row['other_n']})"
             if one_x
-            else f"X: {row['variant']} (n = {row['n']}); Y: {row['other']} (n = {row['other_n']})",
+            else f"X: {row['variant']} (n = {row['n']})\nY: {row['other']} (n = {row['other_n']})",
             _estimate(row, "probability"),
         )
         for row in pairs
@@ -69,7 +69,7 @@ def entropy_by_progress(study: Study) -> Plot:
         return band([(run.series["step"] / max(run.evaluated_to, 1), run.series[ENTROPY]) for run in runs])
 
     panels = [
-        Panel(title, "Share of training", "Critic's rank entropy (nats)", series, "other coefficients")
+        Panel(title, "Share of training", "Rank entropy (nats)", series, "other coefficients")
         for title, series in _by_penalty(study, curve)
     ]
     caption = f"Completed runs, pooled over every setting but {PENALTY} and length. {_BANDS}"
@@ -118,12 +118,14 @@ def causal_weights(study: Study) -> Plot:
 
 
 def dormancy(study: Study) -> Plot:
-    relevant = {
-        run.record.env
-        for run in study.runs
-        if run.record.algo in CAUSAL or run.record.settings["reset_interval"]
-    }
-    cells, cut = _best_cells(study, lambda runs: runs[0].record.env in relevant)
+    """For ACE, its ablations on the same tasks, and whatever else has resets."""
+    tasks = {run.record.env for run in study.runs if run.record.algo in CAUSAL}
+
+    def wanted(runs: list[Result]) -> bool:
+        record = runs[0].record
+        return record.settings["reset_interval"] > 0 or (record.algo in SOFT and record.env in tasks)
+
+    cells, cut = _best_cells(study, wanted)
     panels = []
     for title, runs in cells:
         series = [

@@ -91,7 +91,7 @@ def algo_and_task(run: Result) -> tuple[str, str]:
 
 def read_folders(locations: Sequence[Location]) -> dict[str, list[Result]]:
     """Each folder's runs, under a short name for the folder."""
-    stores = [Store.existing(location) for location in dict.fromkeys(map(os.fspath, locations))]
+    stores = [Store.existing(place) for place in dict.fromkeys(os.fspath(given) for given in locations)]
     return {
         name: [_read(store, name, record) for record in store.records()]
         for name, store in zip(_names(stores), stores, strict=True)

@@ -11,7 +11,10 @@ from rllib_ext.report.table import Cell, Column, Row, Table, real, text, whole
 from rllib_ext.report.variants import changed_settings, show_values
 from rllib_ext.store.record import Status
 
-STATUSES = ("completed", *(status for status in get_args(Status) if status != "completed"))
+STATUSES: tuple[Status, ...] = (
+    "completed",
+    *(status for status in get_args(Status) if status != "completed"),
+)
 
 
 def status(study: Study) -> Table:
@@ -37,7 +40,7 @@ def status(study: Study) -> Table:
 
 
 def left_out(study: Study) -> Table:
-    rows = [
+    rows: list[Row] = [
         _identity(study, run)
         | {"step": max(run.record.step, run.evaluated_to), "reason": run.record.reason or ""}
         for run in study.runs
@@ -69,6 +72,7 @@ def runs(study: Study) -> Table:
         _identity(study, run)
         | {metric: run.final(metric) for metric in ["wall_s", *METRICS, *study.user_metrics]}
         | {name: _plain(run.record.settings.get(name, np.nan)) for name in axes}
+        | _identity(study, run)  # again, so that no extension's column takes its place
         for run in study.runs
     ]
     columns = [*_identity_columns(study), text("Status", "status"), whole("Steps", "steps")]

@@ -64,19 +64,22 @@ class Comparison:
     def pooled(self) -> Table:
         rows = [
             {"variant": variant.label, "tasks": len(self.tasks), "n": self._n(variant)}
+            | {"left_out": sum(len(self._study.by_task[t][variant]) for t in self.tasks) - self._n(variant)}
             | {"runs_per_task": span(map(len, self.scores[variant]))}
             | {"steps": span(self._runs[variant][task][0].steps for task in self.tasks)}
             | _fields("iqm", estimate)
             for variant, estimate in self.ranking.items()
         ]
         columns = [text("Variant", "variant"), whole("n", "n")]
+        if any(row["left_out"] for row in rows):
+            columns.append(whole("Left out", "left_out"))
         columns.append(text("Runs per task", "runs_per_task", numeric=True))
         columns.append(text("Steps", "steps", numeric=True))
         return Table(
             "Interquartile mean of normalised return",
             f"Over {', '.join(self.tasks)}. On each task, 0 is the worst of the compared runs and 1 the "
             f"best; every run then weighs the same. {_INTERVALS} within each task, and need two runs on "
-            f"every task.{self._omissions()}",
+            f"every task.{self._unequal_lengths()}{self._omissions()}",
             rows,
             [*columns, interval("Interquartile mean", "iqm", _share)],
         )
@@ -99,10 +102,14 @@ class Comparison:
         )
         if not few:
             caption += f" X is the best of {len(ranked):,} variants on these very runs, which flatters it."
-        return Table("Probability of improvement", caption, rows, columns)
+        return Table("Probability of improvement", caption + self._unequal_lengths(), rows, columns)
 
     def _n(self, variant: Variant) -> int:
         return sum(map(len, self.scores[variant]))
+
+    def _unequal_lengths(self) -> str:
+        tasks = [t for t in self.tasks if len({self._runs[v][t][0].steps for v in self.scores}) > 1]
+        return f" Variants trained for different numbers of steps on {', '.join(tasks)}." if tasks else ""
 
     def _omissions(self) -> str:
         study, sentences = self._study, [""]

@@ -48,12 +48,13 @@ class Table:
         return list(blocks.values())
 
 
-def number(value: float, digits: int = 4) -> str:
-    """At least `digits` significant digits."""
+def number(value: float, error: float = 0.0) -> str:
+    """To the decimal place that gives `error` two digits, or else to four significant digits."""
     if math.isnan(value):
         return MISSING
-    magnitude = math.floor(math.log10(abs(value))) if value else digits - 1
-    text = f"{value:,.{max(digits - 1 - magnitude, 0)}f}" if -5 < magnitude < 9 else f"{value:.{digits - 1}e}"
+    scale, digits = (error, 2) if error > 1e-6 * abs(value) else (abs(value) or 1000, 4)
+    decimals = max(digits - 1 - math.floor(math.log10(scale)), 0)
+    text = f"{value:z,.{decimals}f}" if decimals < 9 and abs(value) < 1e9 else f"{value:.3e}"
     return text.replace("-", "−")
 
 
@@ -99,9 +100,8 @@ def mean_fields(runs: list[Result], metrics: Iterable[str]) -> Row:
 
 def mean(header: str, metric: str) -> Column:
     def cell(row: Row) -> Cell:
-        shown, sem = number(row[f"{metric}_mean"]), row[f"{metric}_sem"]
-        if not math.isnan(sem):
-            shown += f" ± {number(sem, 2)}"
+        value, sem = row[f"{metric}_mean"], row[f"{metric}_sem"]
+        shown = number(value) if math.isnan(sem) else f"{number(value, sem)} ± {number(sem, sem)}"
         return Cell(shown + own_n(row, metric), row.get(f"{metric}_best", False))
 
     return Column(header, cell)
