@@ -247,7 +247,7 @@ def test_an_address_of_the_wrong_form_gets_an_example(project, address):
     ("status", "exit_code", "interruption", "expected", "message"),
     [
         (JobStatus.SUCCEEDED, 0, None, 0, "Job j SUCCEEDED"),
-        (JobStatus.FAILED, 1, None, 1, "Job j FAILED\n"),
+        (JobStatus.FAILED, 1, None, 1, "Job j FAILED: exit code 1"),
         (JobStatus.FAILED, None, None, 1, "Job j FAILED: pip failed"),
         (JobStatus.STOPPED, None, None, 1, "Job j STOPPED"),
         (JobStatus.RUNNING, None, None, 1, "Lost the connection"),
@@ -261,7 +261,8 @@ def test_only_a_job_seen_to_succeed_exits_zero(capsys, status, exit_code, interr
         if interruption:
             raise interruption
 
-    job = SimpleNamespace(status=status, driver_exit_code=exit_code, message="pip failed")
+    reason = 'Traceback (most recent call last):\n  File "pip.py", line 1\n    await task\npip failed'
+    job = SimpleNamespace(status=status, driver_exit_code=exit_code, message=reason)
     client = SimpleNamespace(
         tail_job_logs=tail_job_logs, get_job_info=lambda job_id: job, get_address=lambda: "http://head"
     )

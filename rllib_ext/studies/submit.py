@@ -22,6 +22,7 @@ from rllib_ext.studies.bundle import MIB, Bundle
 
 CONNECT_SECONDS = 10
 STOP_SECONDS = 120  # for a stopped job to checkpoint; Ray's default is 3
+TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n(  .*\n)+")
 
 
 def submit(
@@ -68,7 +69,8 @@ def connect(address: str) -> JobSubmissionClient:
     needs_token = _authentication_mode(address) == "token"
     # Ray's client lets this variable, or else RAY_ADDRESS, overrule the address that it is given.
     os.environ["RAY_API_SERVER_ADDRESS"] = address
-    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
+    for name in ("ray.dashboard.modules.dashboard_sdk", "ray.dashboard.modules.job.sdk"):
+        logging.getLogger(name).setLevel(logging.WARNING)
     try:
         client = JobSubmissionClient(address)
     except AuthenticationError as error:
@@ -109,8 +111,9 @@ def follow(client: JobSubmissionClient, job_id: str) -> int:
         print(f"Job {job_id} SUCCEEDED")
         return 0
     # Where the command ran, Ray's message only repeats the end of the log.
-    reason = f": {job.message}" if job.driver_exit_code is None else ""
-    print(f"Job {job_id} {job.status.value}{reason}", file=sys.stderr)
+    reason = job.message if job.driver_exit_code is None else f"exit code {job.driver_exit_code}"
+    reason = TRACEBACK.sub("", reason or "")
+    print(f"Job {job_id} {job.status.value}: {reason}", file=sys.stderr)
     return 1
 
 

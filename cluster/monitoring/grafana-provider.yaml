@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: rllib-ext
+    options:
+      path: /etc/grafana/dashboards
