@@ -83,6 +83,15 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
     return number
 
 
+def check_runners(runners: int, pack_size: int, run: Run) -> None:
+    environments = pack_size * run.settings.envs_per_run
+    if runners > environments:
+        raise UserError(
+            f"{runners} env runners are more than the pack's {environments} environment(s). "
+            f"Set envs_per_run to at least {-(-runners // pack_size)}, or ask for fewer runners."
+        )
+
+
 def make_run(algo: str, env: str, seed: Any, steps: Any, given: Mapping[str, Any]) -> Run:
     """Checks what the user gave and fills in the defaults for this algorithm and task."""
     if algo not in ALGOS:

@@ -74,6 +74,15 @@ class Folder:
         finally:
             temporary.unlink(missing_ok=True)
 
+    def append(self, name: str, data: bytes) -> None:
+        """For logs, which readers follow as they grow. An object cannot grow, so it is written again."""
+        if not self.is_local:
+            self.write(name, (self.read(name) if self.has(name) else b"") + data)
+            return
+        os.makedirs(self.path, exist_ok=True)
+        with Path(self.path, name).open("ab") as file:
+            file.write(data)
+
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, indent=1).encode())
 

@@ -36,6 +36,8 @@ class RunRecord(BaseModel):
     reason: str | None = None
     """Why it diverged or failed."""
     notes: list[str] = []
+    spaces: dict[str, Any] = {}
+    """The task's sizes and action bounds, so that a policy can be exported without its simulator."""
     versions: dict[str, str] = {}
 
     @classmethod
