@@ -96,7 +96,7 @@ def _lay_out(panels: list[Panel]) -> tuple[Figure, list[tuple[float, float, floa
         left, top = index % columns * _WIDTH, index // columns * max(heights)
         bottom = height - top - above - inner
         margin = _RIGHT if panel.intervals else _LEFT
-        inner_width = _WIDTH - margin - _RIGHT - (0.55 if panel.heatmap else 0)
+        inner_width = _WIDTH - margin - _RIGHT - (0.7 if panel.heatmap else 0)
         axes = figure.add_axes(
             ((left + margin) / width, bottom / height, inner_width / width, inner / height)
         )
@@ -208,8 +208,10 @@ def _draw_series(axes: Axes, data: Band | tuple[np.ndarray, np.ndarray], index: 
 
 
 def _draw_heatmap(axes: Axes, steps: np.ndarray, weights: np.ndarray) -> None:
-    norm = CenteredNorm(1, max(np.abs(weights - 1).max(), 0.01))
-    mesh = axes.pcolormesh(steps, np.arange(len(weights)), weights, cmap="PuOr_r", norm=norm, rasterized=True)
+    norm = CenteredNorm(1, max(np.abs(weights - 1).max(), 0.1))
+    start = max(2 * steps[0] - steps[1], 0) if len(steps) > 1 else 0  # a cell ends at its evaluation
+    edges = np.append(start, steps), np.arange(len(weights) + 1) - 0.5
+    mesh = axes.pcolormesh(*edges, weights, cmap="PuOr_r", norm=norm, rasterized=True)
     axes.yaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     axes.figure.colorbar(mesh, axes.inset_axes((1.03, 0, 0.04, 1)), label="Causal weight")
 
