@@ -3,7 +3,18 @@
 import importlib
 from typing import Any
 
-__all__ = ["ACE", "PPO", "SAC", "TD3", "ACEConfig", "CausalSAC", "CausalSACConfig", "PPOConfig", "SACConfig", "TD3Config"]
+__all__ = [
+    "ACE",
+    "PPO",
+    "SAC",
+    "TD3",
+    "ACEConfig",
+    "CausalSAC",
+    "CausalSACConfig",
+    "PPOConfig",
+    "SACConfig",
+    "TD3Config",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -56,9 +56,14 @@ class Agent(ABC):
         first = self.runs[0]
         self.settings, self.period, self.eager = first.settings, period_steps(first), eager
         self.step = 0
-        self.actor, self.critic = Trained(model, "actor", self.ADAM_EPS), Trained(model, "critic", self.ADAM_EPS)
+        self.actor, self.critic = (
+            Trained(model, "actor", self.ADAM_EPS),
+            Trained(model, "critic", self.ADAM_EPS),
+        )
         self.optimisers = [self.actor.adam, self.critic.adam]
-        self.replay = Replay(len(self.runs), ring_rows(first, first.last_step), row_width(self.spaces), self.device)
+        self.replay = Replay(
+            len(self.runs), ring_rows(first, first.last_step), row_width(self.spaces), self.device
+        )
         self.gamma = model.per_run("gamma")
         names = [*self.LOGGED, *self.critic.terms, *self.actor.terms]
         self.logged = {name: torch.full((len(self.runs),), math.nan, device=self.device) for name in names}

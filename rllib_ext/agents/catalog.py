@@ -9,4 +9,6 @@ from rllib_ext.agents.td3 import TD3Agent
 
 def make_agent(model: Model, eager: bool = False) -> Agent:
     algo = model.runs[0].algo
-    return PPOAgent(model, eager) if algo == "ppo" else (TD3Agent if algo == "td3" else SACAgent)(model, eager)
+    return (
+        PPOAgent(model, eager) if algo == "ppo" else (TD3Agent if algo == "td3" else SACAgent)(model, eager)
+    )

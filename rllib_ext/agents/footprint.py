@@ -22,7 +22,9 @@ def parameter_count(run: Run, spaces: Spaces) -> int:
     count = 0
     for role in _ROLES:
         inputs, outputs = sizes(run, spaces, role)
-        count += copies(run, role) * sum((a + 1) * b for a, b in pairwise([inputs, *run.settings.hidden, outputs]))
+        count += copies(run, role) * sum(
+            (a + 1) * b for a, b in pairwise([inputs, *run.settings.hidden, outputs])
+        )
     return count
 
 
@@ -33,7 +35,9 @@ def replay_bytes(run: Run, spaces: Spaces, steps: float = math.inf) -> int:
 def memory_bytes(run: Run, spaces: Spaces) -> int:
     """Replay, the copies of the networks that training keeps, and an update's activations."""
     activations = 16 * run.settings.batch_size * (sum(run.settings.hidden) + row_width(spaces))
-    return replay_bytes(run, spaces, run.last_step) + _FLOAT * (10 * parameter_count(run, spaces) + activations)
+    return replay_bytes(run, spaces, run.last_step) + _FLOAT * (
+        10 * parameter_count(run, spaces) + activations
+    )
 
 
 def disk_bytes(run: Run, spaces: Spaces) -> int:

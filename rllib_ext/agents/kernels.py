@@ -30,7 +30,9 @@ def product(left: Tensor, right: Tensor) -> Tensor:
         return left @ right
     if _ONEDNN and left.ndim == 2 and left.shape[0] > 1 and right.shape[1] > 1:
         if not left.is_contiguous() and left.shape[0] > right.shape[1]:
-            return _ONEDNN(right.T, left, None, "none", [], "").T  # oneDNN copies its left side: pick the smaller
+            return _ONEDNN(
+                right.T, left, None, "none", [], ""
+            ).T  # oneDNN copies its left side: pick the smaller
         return _ONEDNN(left, right.T, None, "none", [], "")
     return torch.from_numpy(np.matmul(left.numpy(), right.numpy()))
 

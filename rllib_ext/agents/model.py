@@ -26,7 +26,9 @@ class Model:
         if runs[0].algo == "ppo":
             self.extras["reward_scale"] = torch.ones(len(runs), device=device)
             if runs[0].settings.normalize_observations:
-                self.extras["observation_mean"] = torch.zeros(len(runs), spaces.observation_size, device=device)
+                self.extras["observation_mean"] = torch.zeros(
+                    len(runs), spaces.observation_size, device=device
+                )
                 self.extras["observation_std"] = torch.ones(len(runs), spaces.observation_size, device=device)
 
     def fresh(self, role: Role, step: int = 0) -> Stack:

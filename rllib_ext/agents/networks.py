@@ -119,7 +119,9 @@ def _users_network(name: str, inputs: int, outputs: int, hidden: Sequence[int]) 
             raise TypeError("buffers and frozen parameters are not supported")
         shape = torch.func.vmap(network)(torch.zeros(1, 2, inputs)).shape[1:]
     except Exception as error:
-        raise UserError(f"The network {name}({inputs}, {outputs}, {hidden}) cannot be used: {error}") from error
+        raise UserError(
+            f"The network {name}({inputs}, {outputs}, {hidden}) cannot be used: {error}"
+        ) from error
     if shape != (2, outputs):
         raise UserError(f"{name} should map [batch, {inputs}] to [batch, {outputs}], not to {list(shape)}.")
     return network

@@ -30,7 +30,9 @@ class OffPolicyAgent(Agent):
         self.target_critic = self._target_of(self.critic)
         shape = (len(self.runs), _BLOCK, self.settings.batch_size)
         self._draws = torch.empty(shape, dtype=torch.int64, device=self.device)
-        self._noise = torch.empty(*shape[:2], self.NOISES, shape[2], self.spaces.action_size, device=self.device)
+        self._noise = torch.empty(
+            *shape[:2], self.NOISES, shape[2], self.spaces.action_size, device=self.device
+        )
         self._block = -1
         self._updates = {flag: self._fast(partial(self.update, with_actor=flag)) for flag in (False, True)}
 

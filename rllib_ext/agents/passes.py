@@ -31,7 +31,9 @@ class Pass(Protocol):
 def make_pass(stack: Stack, batch_size: int, copies: int | None = None) -> Pass:
     """A pass through the first `copies` of each run, or through all."""
     copies = copies or stack.values.shape[1]
-    return MLPPass(stack, batch_size, copies) if type(stack.template) is MLP else FunctionalPass(stack, copies)
+    return (
+        MLPPass(stack, batch_size, copies) if type(stack.template) is MLP else FunctionalPass(stack, copies)
+    )
 
 
 class _Affine(NamedTuple):
@@ -65,7 +67,11 @@ class MLPPass:
             return _Affine(*[views[part][run, copy] for views in (values, gradient) for part in parts])
 
         return [
-            _Layer(affine(f"layers.{i}"), affine(f"norms.{i}") if f"norms.{i}.bias" in values else None, activation)
+            _Layer(
+                affine(f"layers.{i}"),
+                affine(f"norms.{i}") if f"norms.{i}.bias" in values else None,
+                activation,
+            )
             for i, activation in enumerate(self.activations)
         ]
 
@@ -124,7 +130,14 @@ def _backward(layers: list[_Layer], tape: list[Any], gradient: Tensor, to_inputs
                 norm.weight_gradient.copy_((gradient * standard).sum(-2))
                 norm.bias_gradient.copy_(gradient.sum(-2))
             gradient = torch.ops.aten.native_layer_norm_backward(
-                gradient * norm.weight.unsqueeze(-2), raw, raw.shape[-1:], mean, scale, None, None, [True, False, False]
+                gradient * norm.weight.unsqueeze(-2),
+                raw,
+                raw.shape[-1:],
+                mean,
+                scale,
+                None,
+                None,
+                [True, False, False],
             )[0]
         if not to_inputs:
             affine.weight_gradient.copy_(product(gradient.mT, x))

@@ -42,7 +42,9 @@ class Categorical:
         self.entropy = -(self.probs * self.log_probs).sum(2)
 
     def gradients(self, by_log_prob: Tensor, entropy_coef: Tensor) -> tuple[Tensor, Tensor | None]:
-        by_entropy = self.probs * (self.log_probs + self.entropy.unsqueeze(2)) * (entropy_coef / self.probs.shape[1])
+        by_entropy = (
+            self.probs * (self.log_probs + self.entropy.unsqueeze(2)) * (entropy_coef / self.probs.shape[1])
+        )
         return by_log_prob * (self.chosen - self.probs) + by_entropy, None
 
 
@@ -86,7 +88,9 @@ class PPOAgent(Agent):
 
     def _shuffled(self) -> Tensor:
         ordered = np.tile(np.arange(self.period), (self.settings.epochs, 1))
-        orders = [stream(run.seed, Purpose.UPDATE, self.step).permuted(ordered, axis=1).ravel() for run in self.runs]
+        orders = [
+            stream(run.seed, Purpose.UPDATE, self.step).permuted(ordered, axis=1).ravel() for run in self.runs
+        ]
         return torch.from_numpy(np.stack(orders)).to(self.device)
 
     def _by_time(self, values: Tensor) -> np.ndarray:
@@ -95,11 +99,15 @@ class PPOAgent(Agent):
 
     def _fill_table(self, rollout: Transitions) -> None:
         extras = self.model.extras
-        observations, next_observations = map(self.model.network_inputs, (rollout.observations, rollout.next_observations))
+        observations, next_observations = map(
+            self.model.network_inputs, (rollout.observations, rollout.next_observations)
+        )
         goes_on = self.gamma * (1 - rollout.ended)
         if self.settings.normalize_rewards:
             self._follow_returns(self._by_time(rollout.rewards), self._by_time(goes_on))
-        values, next_values = (self.critic.network.forward(o)[0][:, 0, :, 0] for o in (observations, next_observations))
+        values, next_values = (
+            self.critic.network.forward(o)[0][:, 0, :, 0] for o in (observations, next_observations)
+        )
         rewards = rollout.rewards / extras["reward_scale"][:, None]
         errors = rewards + self.gamma * (1 - rollout.terminated) * next_values - values
         decays = self._by_time(goes_on * self.model.per_run("gae_lambda"))
@@ -137,7 +145,12 @@ class PPOAgent(Agent):
         """One step of each network on the table's rows at positions [R, B]."""
         observations, actions, *scalars = gather(self.table, positions).split(self._widths, 2)
         old_log_prob, advantages, returns = (column.squeeze(2) for column in scalars)
-        batch = {"observations": observations, "actions": actions, "advantages": advantages, "targets": returns}
+        batch = {
+            "observations": observations,
+            "actions": actions,
+            "advantages": advantages,
+            "targets": returns,
+        }
         self._regress(observations, batch)
         self._clip_and_step(self.critic)
         self._policy_gradient(batch, old_log_prob)
@@ -178,5 +191,7 @@ class PPOAgent(Agent):
 
     def tensors(self) -> dict[str, Tensor]:
         arrays = {f"evaluated.{name}": array for name, array in self._evaluated.items()}
-        arrays |= {name: getattr(self, name) for name in ("observation_moments", "return_moments", "running_returns")}
+        arrays |= {
+            name: getattr(self, name) for name in ("observation_moments", "return_moments", "running_returns")
+        }
         return super().tensors() | {name: torch.from_numpy(array) for name, array in arrays.items()}

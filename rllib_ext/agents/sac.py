@@ -31,7 +31,9 @@ def squashed_sample(outputs: Tensor, noise: Tensor, weights: Tensor) -> Sample:
     offsets = log_std.exp() * noise
     raw = mean + offsets
     # log(1 − tanh² u) = 2 (log 2 − u − softplus(−2u)), which stays finite where the tanh saturates.
-    log_probs = 2 * (raw + functional.softplus(-2 * raw)) - 0.5 * noise.square() - log_std - _LOG_DENSITY_CONSTANT
+    log_probs = (
+        2 * (raw + functional.softplus(-2 * raw)) - 0.5 * noise.square() - log_std - _LOG_DENSITY_CONSTANT
+    )
     return Sample(raw.tanh(), offsets, (weights * log_probs).sum(-1))
 
 

@@ -32,7 +32,9 @@ class SpectralPenalty:
     def __call__(self, batch: Batch) -> Tensor:
         total = torch.zeros_like(self.coefficients)
         for runs in self.groups:
-            values, gradients = (self.stack.matrices(flat[runs]) for flat in (self.stack.values, self.stack.gradient))
+            values, gradients = (
+                self.stack.matrices(flat[runs]) for flat in (self.stack.values, self.stack.gradient)
+            )
             for weight, gradient in zip(values, gradients, strict=True):
                 if min(weight.shape[-2:]) > 1:  # a single row has no entropy
                     entropy, slope = self.route(weight)
@@ -85,8 +87,12 @@ def pack_terms(runs: list[Run], role: str, stack: Stack) -> dict[str, PackTerm]:
     built: dict[str, Any] = {}
     for column, term in terms.items():
         if term.role == role:
-            scalars = {name: stack.values.new_tensor([run.values[name] for run in runs]) for name in term.scalars}
+            scalars = {
+                name: stack.values.new_tensor([run.values[name] for run in runs]) for name in term.scalars
+            }
             built[column] = (
-                term.function(stack, **scalars) if term.stacked else StackedTerm(stack, term.function, scalars)
+                term.function(stack, **scalars)
+                if term.stacked
+                else StackedTerm(stack, term.function, scalars)
             )
     return built

@@ -100,7 +100,7 @@ class PackAlgorithm(Algorithm):
 
     def step(self) -> dict[str, Any]:
         began, first = time.perf_counter(), self.agent.step
-        self._clock = began
+        self.restart_clock()
         result = super().step()
         self._count_time()
         return result | self._summary(result, (self.agent.step - first) / (time.perf_counter() - began))
@@ -133,7 +133,9 @@ class PackAlgorithm(Algorithm):
 
     def conclude_step(self) -> None:
         """With no store to record it in, the failure of every run is the caller's to see."""
-        stops = [progress.stop for progress in self.progress if progress.stop and progress.stop.status == "failed"]
+        stops = [
+            progress.stop for progress in self.progress if progress.stop and progress.stop.status == "failed"
+        ]
         if stops and not self.live:
             raise UserError(stops[0].reason)
 
@@ -152,11 +154,16 @@ class PackAlgorithm(Algorithm):
 
         self.learner_group.update(batch=Arriving(steps, rows_by_run))
         self.metrics.log_value(
-            (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), steps, reduce="lifetime_sum", with_throughput=True
+            (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME),
+            steps,
+            reduce="lifetime_sum",
+            with_throughput=True,
         )
         for index in self.sampler.unrepeatable:
             if not self.progress[index].unrepeatable:
-                logger.warning("%s is not deterministic: its episode in progress begins anew.", self.runs[0].env)
+                logger.warning(
+                    "%s is not deterministic: its episode in progress begins anew.", self.runs[0].env
+                )
                 self.progress[index].unrepeatable = True
         if agent.step % agent.period == 0:
             self._freeze_non_finite()
@@ -171,6 +178,10 @@ class PackAlgorithm(Algorithm):
             self.progress[index].stop = stop
             logger.warning("%s %s. %s.", self.runs[index].id, stop.status, stop.reason)
 
+    def restart_clock(self) -> None:
+        """Time between calls of `train()` is the caller's, and no part of `wall_s`."""
+        self._clock = time.perf_counter()
+
     def _count_time(self) -> None:
         before, self._clock = self._clock, time.perf_counter()
         for index in self.live:
@@ -179,25 +190,35 @@ class PackAlgorithm(Algorithm):
     def evaluate(self, parallel_train_future: Any = None) -> dict[str, Any]:
         """Scores every live run and takes its diagnostics. Training is not affected."""
         event = {"algorithm": self, "metrics_logger": self.metrics}
-        make_callback("on_evaluate_start", self.callbacks, self.config.callbacks_on_evaluate_start, kwargs=event)
+        make_callback(
+            "on_evaluate_start", self.callbacks, self.config.callbacks_on_evaluate_start, kwargs=event
+        )
         self._freeze_non_finite()
         step, settings, weights = self.agent.step, self.runs[0].settings, self.agent.evaluated_weights()
         plays = [(Purpose.EVALUATION, settings.eval_episodes), (Purpose.BIAS, settings.bias_rollouts)]
-        scored, rolled = (wait() for wait in [self.sampler.play(p, step, weights, self.live, n) for p, n in plays])
+        scored, rolled = (
+            wait() for wait in [self.sampler.play(p, step, weights, self.live, n) for p, n in plays]
+        )
         evaluation = self.evaluation = Evaluation(step, weights, {}, {})
         for index in self.live:
             outcomes = scored[index] + rolled[index]
             if stops := [outcome for outcome in outcomes if isinstance(outcome, Stop)]:
                 self.freeze(index, stops[0])
                 continue
-            row = {"step": step, "updates": self.agent.updates_at(step)} | self.progress[index].columns(self.runs[index])
+            row = {"step": step, "updates": self.agent.updates_at(step)} | self.progress[index].columns(
+                self.runs[index]
+            )
             row |= score_columns([outcome for outcome in outcomes if isinstance(outcome, Score)])
             self.progress[index].latest = evaluation.rows[index] = row
-            evaluation.bias_rollouts[index] = [outcome for outcome in outcomes if isinstance(outcome, BiasRollout)]
+            evaluation.bias_rollouts[index] = [
+                outcome for outcome in outcomes if isinstance(outcome, BiasRollout)
+            ]
         results = self._evaluation_results()
         with fixed_threads(1):
             event["evaluation_metrics"] = results
-            make_callback("on_evaluate_end", self.callbacks, self.config.callbacks_on_evaluate_end, kwargs=event)
+            make_callback(
+                "on_evaluate_end", self.callbacks, self.config.callbacks_on_evaluate_end, kwargs=event
+            )
         return results
 
     def _evaluation_results(self) -> dict[str, Any]:
@@ -216,16 +237,22 @@ class PackAlgorithm(Algorithm):
             "steps_per_second": rate,
             "eval_step": max(progress.latest.get("step", 0) for progress in self.progress),
             "score": self.score(),
-            "stopped": {run.id: p.stop._asdict() for run, p in zip(self.runs, self.progress, strict=True) if p.stop},
+            "stopped": {
+                run.id: p.stop._asdict() for run, p in zip(self.runs, self.progress, strict=True) if p.stop
+            },
             "done": self.is_done,
             ENV_RUNNER_RESULTS: result.get(ENV_RUNNER_RESULTS, {}) | sampling,
             EVALUATION_RESULTS: self._evaluation_results(),
         }
 
-    def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
+    def get_state(
+        self, components: Any = None, *, not_components: Any = None, **kwargs: Any
+    ) -> dict[str, Any]:
         state = super().get_state(components, not_components=not_components, **kwargs)
         if self._check_component(_PROGRESS, components, not_components):
-            state[_PROGRESS] = [(asdict(p), self.sampler.state(index)) for index, p in enumerate(self.progress)]
+            state[_PROGRESS] = [
+                (asdict(p), self.sampler.state(index)) for index, p in enumerate(self.progress)
+            ]
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:

@@ -44,4 +44,6 @@ class PPO(PackAlgorithm):
     CONFIG = PPOConfig
 
 
-CONFIGS: dict[str, type[PackConfig]] = {kind.CONFIG.ALGO: kind.CONFIG for kind in (ACE, CausalSAC, SAC, TD3, PPO)}
+CONFIGS: dict[str, type[PackConfig]] = {
+    kind.CONFIG.ALGO: kind.CONFIG for kind in (ACE, CausalSAC, SAC, TD3, PPO)
+}

@@ -52,12 +52,17 @@ class CausalWeights(ScheduledCallback):
         """The steps of the requests so far that take effect at `since` or later, and when each does."""
         run, step = algorithm.runs[0], algorithm.agent.step
         interval, delay = run.settings.causal_interval, run.round_up(run.settings.causal_delay)
-        requests = {run.round_up(n * interval) for n in range(max(1, (since - delay) // interval - 1), step // interval + 1)}
+        requests = {
+            run.round_up(n * interval)
+            for n in range(max(1, (since - delay) // interval - 1), step // interval + 1)
+        }
         return {request: request + delay for request in sorted(requests) if request + delay >= since}
 
     def next_step(self, algorithm: Any) -> float:
         run, step = algorithm.runs[0], algorithm.agent.step
-        return min([run.next_due(run.settings.causal_interval, step), *self._in_flight(algorithm, step + 1).values()])
+        return min(
+            [run.next_due(run.settings.causal_interval, step), *self._in_flight(algorithm, step + 1).values()]
+        )
 
     def before_steps(self, algorithm: Any) -> None:
         for request in self._in_flight(algorithm, algorithm.agent.step + 1):
@@ -69,7 +74,9 @@ class CausalWeights(ScheduledCallback):
         windows = []
         for index in algorithm.live:
             settings = algorithm.runs[index].settings
-            rows = algorithm.agent.replay.read(max(0, step - settings.causal_window), step, index).cpu().numpy()
+            rows = (
+                algorithm.agent.replay.read(max(0, step - settings.causal_window), step, index).cpu().numpy()
+            )
             columns = (column.copy() for column in Transitions.of(rows, algorithm.agent.spaces)[:3])
             windows.append(Window(*columns, settings.causal_ordering, settings.causal_weighting))  # type: ignore[call-arg]
         self._asked[step] = (algorithm.live, self.client.request(windows))
@@ -87,7 +94,9 @@ class CausalWeights(ScheduledCallback):
         if fit.weights is None:
             progress.causal_fit_failures += 1
             progress.causal_fit_error = fit.error
-            logger.warning("A causal fit of %s failed, so its weights stay: %s", algorithm.runs[index].id, fit.error)
+            logger.warning(
+                "A causal fit of %s failed, so its weights stay: %s", algorithm.runs[index].id, fit.error
+            )
         else:
             algorithm.agent.model.extras["causal_weights"][index] = torch.tensor(fit.weights)
             progress.was_weighted |= bool((fit.weights != 1).any())
@@ -110,7 +119,11 @@ class SoftResets(ScheduledCallback):
         is_due = agent.step % agent.reset_stride == 0 and agent.step % interval < agent.reset_stride
         if is_due and agent.updates_at(agent.step) > 0:
             for progress, eta in zip(algorithm.progress, agent.soft_reset(), strict=True):
-                progress.resets, progress.reset_step, progress.reset_eta = progress.resets + 1, agent.step, eta
+                progress.resets, progress.reset_step, progress.reset_eta = (
+                    progress.resets + 1,
+                    agent.step,
+                    eta,
+                )
                 progress.was_reset |= eta > 0
 
 
@@ -119,11 +132,16 @@ class Diagnostics(ScheduledCallback):
 
     def on_evaluate_end(self, *, algorithm: Any, **kwargs: Any) -> None:
         agent, evaluation = algorithm.agent, algorithm.evaluation
-        tensors = agent.logged | {f"{part.role}_dormancy": agent.dormancy(part) for part in (agent.actor, agent.critic)}
+        tensors = agent.logged | {
+            f"{part.role}_dormancy": agent.dormancy(part) for part in (agent.actor, agent.critic)
+        }
         by_column = {name: tensor.tolist() for name, tensor in tensors.items()}
         for index, row in evaluation.rows.items():
             run, weights = algorithm.runs[index], of_runs(evaluation.weights, index)
-            row |= {name: None if math.isnan(values[index]) else values[index] for name, values in by_column.items()}
+            row |= {
+                name: None if math.isnan(values[index]) else values[index]
+                for name, values in by_column.items()
+            }
             if not run.settings.critic_entropy_coef:
                 row["spectral_penalty"] = 0.0
             row |= {name: weights[name].tolist() for name in ("alpha", "causal_weights") if name in weights}

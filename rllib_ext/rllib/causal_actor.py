@@ -46,7 +46,9 @@ class CausalActor:
         start = time.perf_counter()
         try:
             effects = causal_effects(window.observations, window.actions, window.rewards, window.ordering)
-            return Fit(causal_weights(effects, window.actions, window.weighting), None, time.perf_counter() - start)
+            return Fit(
+                causal_weights(effects, window.actions, window.weighting), None, time.perf_counter() - start
+            )
         except Exception as error:
             return Fit(None, f"{type(error).__name__}: {error}", time.perf_counter() - start)
 

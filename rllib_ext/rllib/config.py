@@ -68,7 +68,11 @@ class PackConfig(AlgorithmConfig):
         rllib_names = AlgorithmConfig.training.__annotations__.keys() - DEFINITIONS.keys()
         super().training(**{name: settings.pop(name) for name in rllib_names & settings.keys()})
         for name, value in settings.items():
-            if name not in DEFINITIONS and name != "steps" and not (settings.get("extensions") or self.extensions):
+            if (
+                name not in DEFINITIONS
+                and name != "steps"
+                and not (settings.get("extensions") or self.extensions)
+            ):
                 raise UserError(f"Unknown setting {name!r}.{did_you_mean(name, DEFINITIONS)}")
             setattr(self, name, value)
         return self
@@ -99,7 +103,9 @@ class PackConfig(AlgorithmConfig):
             runs.append(make_run(self.ALGO, env, given.pop("seed"), steps, given))
         return runs
 
-    def env_creator(self, env_kwargs: Mapping[str, Any], worker_index: int = 0) -> Callable[[], gym.Env] | None:
+    def env_creator(
+        self, env_kwargs: Mapping[str, Any], worker_index: int = 0
+    ) -> Callable[[], gym.Env] | None:
         """For an environment that is a class or is in Tune's registry; None for gymnasium's own names."""
         context = EnvContext(dict(env_kwargs), worker_index, num_workers=self.num_env_runners)
         if not isinstance(self.env, str):
@@ -116,7 +122,9 @@ class PackConfig(AlgorithmConfig):
             if (getattr(self, name) or None) != (getattr(defaults, name) or None):
                 raise UserError(f"RLlib's {name.lstrip('_')} has no effect here. Use {replacement}.")
         if self.num_learners:
-            raise UserError("The Learner lives in the trial, so num_learners must be 0. Scale out with more packs.")
+            raise UserError(
+                "The Learner lives in the trial, so num_learners must be 0. Scale out with more packs."
+            )
         runs = self.runs()
         if not runs or len({run.id for run in runs}) < len(runs):
             raise UserError("A pack needs at least one run, and no run twice.")
@@ -137,4 +145,6 @@ class PackConfig(AlgorithmConfig):
         return PackLearner
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(PackModule, model_config={"runs": self.runs(), "gpu": self.num_gpus_per_learner > 0})
+        return RLModuleSpec(
+            PackModule, model_config={"runs": self.runs(), "gpu": self.num_gpus_per_learner > 0}
+        )

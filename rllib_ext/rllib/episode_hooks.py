@@ -38,7 +38,9 @@ class EpisodeHooks(gym.Wrapper):
         self._call(event, episode=self._episode, env=self.env, env_index=self._index, rl_module=None, **extra)
 
     def reset(self, **kwargs: Any) -> Any:
-        self._episode = SingleAgentEpisode(observation_space=self.observation_space, action_space=self.action_space)
+        self._episode = SingleAgentEpisode(
+            observation_space=self.observation_space, action_space=self.action_space
+        )
         self._announce("on_episode_created")
         observation, info = self.env.reset(**kwargs)
         self._episode.add_env_reset(copy.deepcopy(observation), info)

@@ -42,7 +42,9 @@ class PackLearner(TorchLearner):
     def compute_loss_for_module(self, **kwargs: Any) -> torch.Tensor:
         raise TypeError("A pack's losses are part of its compiled update. Add to them with rllib_ext.extend.")
 
-    def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
+    def get_state(
+        self, components: Any = None, *, not_components: Any = None, **kwargs: Any
+    ) -> dict[str, Any]:
         state = super().get_state(components, not_components=not_components, **kwargs)
         if self._check_component(_AGENT, components, not_components):
             agent = self.agent

@@ -26,7 +26,8 @@ class PackModule(TorchRLModule):
         with fixed_threads(1):
             self.model = Model(runs, Spaces.of(self.observation_space, self.action_space), device)
         self.actor, self.critic = (
-            torch.nn.Parameter(stack.values, requires_grad=False) for stack in (self.model.actor, self.model.critic)
+            torch.nn.Parameter(stack.values, requires_grad=False)
+            for stack in (self.model.actor, self.model.critic)
         )
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:

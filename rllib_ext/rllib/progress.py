@@ -63,9 +63,15 @@ class Progress:
         if run.algo in CAUSAL and not self.was_weighted:
             notes.append(f"Its causal weights stayed uniform, {plain}")
         if run.settings.reset_interval and not self.was_reset:
-            notes.append(f"{'Every reset had η = 0' if self.resets else 'It ended before its first reset'}, {plain}")
+            notes.append(
+                f"{'Every reset had η = 0' if self.resets else 'It ended before its first reset'}, {plain}"
+            )
         if self.causal_fit_failures:
-            notes.append(f"{self.causal_fit_failures} causal fit(s) failed, the last with: {self.causal_fit_error}")
+            notes.append(
+                f"{self.causal_fit_failures} causal fit(s) failed, the last with: {self.causal_fit_error}"
+            )
         if self.unrepeatable:
-            notes.append("The environment is not deterministic, so an episode in progress was begun anew on resuming.")
+            notes.append(
+                "The environment is not deterministic, so an episode in progress was begun anew on resuming."
+            )
         return notes

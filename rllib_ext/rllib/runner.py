@@ -35,7 +35,9 @@ class PackEnvRunner(EnvRunner, Checkpointable):
         super().__init__(config=config, **kwargs)
         self.runs = config.runs()
         in_worker = ray.get_runtime_context().get_actor_id() is not None
-        self.watchdog = Watchdog(None if config.eager else self.runs[0].settings.env_timeout, may_exit=in_worker)
+        self.watchdog = Watchdog(
+            None if config.eager else self.runs[0].settings.env_timeout, may_exit=in_worker
+        )
         self.callbacks = [kind() for kind in force_list(config.callbacks_class)]
         self._hooked = has_runner_callbacks(config)
 
@@ -89,7 +91,9 @@ class PackEnvRunner(EnvRunner, Checkpointable):
             self._call("on_sample_end", samples=chunk)
         return chunk
 
-    def play(self, purpose: Purpose, step: int, episodes: dict[int, list[int]], weights: Arrays) -> list[list[Outcome]]:
+    def play(
+        self, purpose: Purpose, step: int, episodes: dict[int, list[int]], weights: Arrays
+    ) -> list[list[Outcome]]:
         """`episodes` is keyed by run, and `weights` has an entry for each of those."""
         with fixed_threads(1):
             runs = [self.runs[index] for index in episodes]

@@ -71,7 +71,9 @@ class Sampler:
         def ask(runner: int) -> Callable[[], Chunk | None]:
             owners = [lane // self.per_run for lane in self._shares[runner]]
             frozen = [lane for lane, run in enumerate(owners) if run not in live]
-            return self._ask(runner, "sample", step=step, ticks=ticks, weights=of_runs(weights, owners), frozen=frozen)
+            return self._ask(
+                runner, "sample", step=step, ticks=ticks, weights=of_runs(weights, owners), frozen=frozen
+            )
 
         def receive(runner: int, answer: Callable[[], Chunk | None]) -> Chunk:
             for _ in range(_ATTEMPTS):
@@ -141,7 +143,9 @@ class Sampler:
 
     def metrics(self) -> list[Any]:
         """What users' callbacks have logged on the runners."""
-        return [answer() for answer in [self._ask(runner, "get_metrics") for runner in range(len(self._runners))]]
+        return [
+            answer() for answer in [self._ask(runner, "get_metrics") for runner in range(len(self._runners))]
+        ]
 
     def state(self, run: int) -> Arrays:
         arrays = {}
@@ -154,7 +158,11 @@ class Sampler:
 
     def load(self, run: int, arrays: Arrays) -> None:
         for index in range(self.per_run):
-            actions, observation = (arrays.get(f"episode.{index}.{part}") for part in ("actions", "observation"))
+            actions, observation = (
+                arrays.get(f"episode.{index}.{part}") for part in ("actions", "observation")
+            )
             number = int(arrays[f"episode.{index}.number"])
-            self.episodes[run * self.per_run + index] = Episode(number, [] if actions is None else [actions], observation)
+            self.episodes[run * self.per_run + index] = Episode(
+                number, [] if actions is None else [actions], observation
+            )
         self._stale = set(range(len(self._runners)))

@@ -40,7 +40,9 @@ class Actor:
             for row, run in enumerate(runs):
                 self._modules += stored_networks(run, spaces, "actor", of_runs(weights, row))
         else:
-            functions = [_ACTIVATIONS[name] for name in activations(settings.activation, len(settings.hidden))]
+            functions = [
+                _ACTIVATIONS[name] for name in activations(settings.activation, len(settings.hidden))
+            ]
             for i, function in enumerate([*functions, None]):
                 weight, bias = (weights[f"actor.layers.{i}.{part}"][:, 0] for part in ("weight", "bias"))
                 self._layers.append((np.ascontiguousarray(weight), bias[:, :, None], function))

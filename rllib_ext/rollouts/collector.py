@@ -43,7 +43,11 @@ class Chunk(NamedTuple):
 
 class Collector:
     def __init__(
-        self, lanes: Sequence[tuple[Run, int]], spaces: Spaces, make: Callable[[int], Task], watchdog: Watchdog
+        self,
+        lanes: Sequence[tuple[Run, int]],
+        spaces: Spaces,
+        make: Callable[[int], Task],
+        watchdog: Watchdog,
     ) -> None:
         """Each lane is a run and the index of one of its environments."""
         self.lanes, self.spaces, self.watchdog, self._make = lanes, spaces, watchdog, make
@@ -83,7 +87,9 @@ class Collector:
             self._returns[lane] += reward
             if terminated or truncated:
                 return False
-        return episode.observation is not None and np.array_equal(self._observations[lane], episode.observation)
+        return episode.observation is not None and np.array_equal(
+            self._observations[lane], episode.observation
+        )
 
     def _begin(self, lane: int, number: int) -> None:
         run, index = self.lanes[lane]
@@ -102,7 +108,9 @@ class Collector:
         run = self.runs[0]
         period, into = divmod(step, period_steps(run))
         length, first = period_steps(run) // self.stride, into // self.stride
-        random_ticks = 0 if run.algo == "ppo" else max(0, run.round_up(run.settings.random_steps) - step) // self.stride
+        random_ticks = (
+            0 if run.algo == "ppo" else max(0, run.round_up(run.settings.random_steps) - step) // self.stride
+        )
         noise = np.empty((length, len(self.lanes), self.spaces.action_size), np.float32)
         uniform = np.empty_like(noise)
         for lane, (own, index) in enumerate(self.lanes):
@@ -125,7 +133,11 @@ class Collector:
         with watchdog.watching():
             for tick in range(ticks):
                 self.step += self.stride
-                actions = uniform[tick] if tick < len(uniform) else actor.act(actor.outputs(observations), noise[tick])
+                actions = (
+                    uniform[tick]
+                    if tick < len(uniform)
+                    else actor.act(actor.outputs(observations), noise[tick])
+                )
                 for lane in broken_rows(actions):
                     actions[lane] = 0
                     if lane in self.tasks:
@@ -134,7 +146,9 @@ class Collector:
                 scaled, rewards, ended = self.spaces.to_env(actions), into.rewards[tick], []
                 for lane, task in list(self.tasks.items()):
                     try:
-                        observations[lane], reward, terminated, truncated, _ = guarded(watchdog, task.step, scaled[lane])
+                        observations[lane], reward, terminated, truncated, _ = guarded(
+                            watchdog, task.step, scaled[lane]
+                        )
                     except EnvironmentFault as fault:
                         self._stop(lane, fault.stop(task.name, self.step))
                         continue

@@ -57,7 +57,9 @@ def sample_deviation(values: Iterable[float]) -> float | None:
 @metric
 def critic_rank(view: RunView) -> dict[str, Any]:
     spectra = [spectrum(weight) for critic in view.critics for weight in weight_matrices(critic)]
-    entropy, effective_rank, stable_rank = ([float(value) for value in part] for part in zip(*spectra, strict=True))
+    entropy, effective_rank, stable_rank = (
+        [float(value) for value in part] for part in zip(*spectra, strict=True)
+    )
     return {
         "critic_rank_entropy": float(np.mean(entropy)),
         "critic_layer_entropy": entropy,
@@ -74,8 +76,14 @@ def value_bias(view: RunView) -> dict[str, Any]:
     by_critic = biases(trajectories, gamma, view.bias_rollouts[0].time_limit)
     if by_critic.size == 0:
         shortest = min(len(t.rewards) for t in trajectories if not t.terminated)
-        cause = "bias_max_steps" if shortest == view.run.settings.bias_max_steps else "the environment's own limit"
-        return {"bias_note": f"γ = {gamma} needs {horizon(gamma)} steps, and {cause} cut a rollout at {shortest}"}
+        cause = (
+            "bias_max_steps"
+            if shortest == view.run.settings.bias_max_steps
+            else "the environment's own limit"
+        )
+        return {
+            "bias_note": f"γ = {gamma} needs {horizon(gamma)} steps, and {cause} cut a rollout at {shortest}"
+        }
     least = by_critic.min(0)
     return {
         "value_bias": float(least.mean()),

@@ -65,7 +65,12 @@ class Evaluator:
         self.on_step: Callable[[Task], None] | None = None
 
     def play(
-        self, purpose: Purpose, step: int, runs: Sequence[Run], weights: Arrays, episodes: Sequence[Sequence[int]]
+        self,
+        purpose: Purpose,
+        step: int,
+        runs: Sequence[Run],
+        weights: Arrays,
+        episodes: Sequence[Sequence[int]],
     ) -> list[list[Outcome]]:
         """Plays the numbered episodes of each run, the runs side by side. A run's outcomes end at a Stop."""
         actor, table = Actor(runs, self.spaces, weights), _Table(len(runs), self.spaces)
@@ -89,7 +94,14 @@ class Evaluator:
         return outcomes
 
     def _player(
-        self, table: _Table, row: int, purpose: Purpose, step: int, run: Run, weights: Arrays, episodes: Sequence[int]
+        self,
+        table: _Table,
+        row: int,
+        purpose: Purpose,
+        step: int,
+        run: Run,
+        weights: Arrays,
+        episodes: Sequence[int],
     ) -> _Player:
         for_bias = purpose == Purpose.BIAS
         outcomes: list[Outcome] = []
@@ -102,7 +114,9 @@ class Evaluator:
                 table.observations[row] = guarded(self.watchdog, task.reset, seed)
                 if for_bias:
                     generator = stream(run.seed, purpose, step, episode, 1)
-                    outcomes.append((yield from self._bias_rollout(table, row, task, run, weights, generator)))
+                    outcomes.append(
+                        (yield from self._bias_rollout(table, row, task, run, weights, generator))
+                    )
                 else:
                     outcomes.append((yield from self._episode(table, row, task)))
         except EnvironmentFault as fault:
@@ -114,7 +128,11 @@ class Evaluator:
 
     def _step(self, table: _Table, row: int, task: Task) -> tuple[float, bool, bool, bool | None]:
         if row in table.broken:
-            raise FloatingPointError if np.isfinite(table.observations[row]).all() else EnvironmentFault(NOT_FINITE)
+            raise (
+                FloatingPointError
+                if np.isfinite(table.observations[row]).all()
+                else EnvironmentFault(NOT_FINITE)
+            )
         table.observations[row], reward, terminated, truncated, success = guarded(
             self.watchdog, task.step, table.scaled[row]
         )
@@ -151,7 +169,9 @@ class Evaluator:
                 break
             reward, terminated, truncated, _ = self._step(table, row, task)
             rewards.append(reward)
-        observations, outputs, actions = (torch.from_numpy(np.array(part)) for part in zip(*states, strict=True))
+        observations, outputs, actions = (
+            torch.from_numpy(np.array(part)) for part in zip(*states, strict=True)
+        )
         bonuses = np.zeros(len(states))
         if run.algo in SOFT:
             drawn = torch.from_numpy(noise[: len(states)])
@@ -173,5 +193,7 @@ def critic_estimates(
         mean, std = (torch.tensor(weights[f"observation_{part}"]) for part in ("mean", "std"))
         observations = standardise(observations, mean, std)
     inputs = observations if run.algo == "ppo" else torch.cat([observations, actions], 1)
-    estimates = torch.stack([critic(inputs)[:, 0] for critic in stored_networks(run, spaces, "critic", weights)])
+    estimates = torch.stack(
+        [critic(inputs)[:, 0] for critic in stored_networks(run, spaces, "critic", weights)]
+    )
     return estimates.double().numpy() * weights.get("reward_scale", 1.0)

@@ -33,10 +33,17 @@ class Checkpoints:
         """Those of the checkpoint that was last saved or loaded."""
 
     def steps(self) -> list[int]:
-        return sorted(int(name.removesuffix(".json")) for name in self.folder.names() if name.endswith(".json"))
+        return sorted(
+            int(name.removesuffix(".json")) for name in self.folder.names() if name.endswith(".json")
+        )
 
     def save(
-        self, step: int, arrays: Arrays, facts: dict[str, Any], oldest: int, read: Callable[[int, int], np.ndarray]
+        self,
+        step: int,
+        arrays: Arrays,
+        facts: dict[str, Any],
+        oldest: int,
+        read: Callable[[int, int], np.ndarray],
     ) -> None:
         """Of the replay's rows from `oldest` on, writes only the new ones, which `read(first, end)` gives."""
         segments = [segment for segment in self._segments if segment["end"] > oldest]
@@ -45,7 +52,9 @@ class Checkpoints:
             segments.append({"file": f"replay-{first}-{step}.safetensors", "first": first, "end": step})
             write_arrays(self.folder, segments[-1]["file"], {"rows": read(first, step)})
         write_arrays(self.folder, f"{step}.safetensors", arrays)
-        self.folder.write_json(f"{step}.json", {"format": FORMAT, "step": step, "replay": segments, "facts": facts})
+        self.folder.write_json(
+            f"{step}.json", {"format": FORMAT, "step": step, "replay": segments, "facts": facts}
+        )
         self._segments = segments
 
     def load(self, step: int) -> tuple[Arrays, dict[str, Any]]:
@@ -63,5 +72,7 @@ class Checkpoints:
     def prune(self, step: int) -> None:
         """Leaves only the checkpoint at `step`. Manifests go first, so none is left without its files."""
         kept = {f"{step}.json", f"{step}.safetensors", *(segment["file"] for segment in self._segments)}
-        for name in sorted(set(self.folder.names(hidden=True)) - kept, key=lambda name: not name.endswith(".json")):
+        for name in sorted(
+            set(self.folder.names(hidden=True)) - kept, key=lambda name: not name.endswith(".json")
+        ):
             self.folder.delete(name)

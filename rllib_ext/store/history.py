@@ -78,7 +78,17 @@ class History:
         scalars = {}
         for name, value in row.items():
             if name not in self._identity and name != "step":
-                scalars |= {f"{name}/{i}": v for i, v in enumerate(value)} if isinstance(value, list) else {name: value}
-        values = [Summary.Value(tag=tag, simple_value=v) for tag, v in scalars.items() if isinstance(v, int | float)]
-        data = Event(wall_time=time.time(), step=row["step"], summary=Summary(value=values)).SerializeToString()
-        return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (struct.pack("<Q", len(data)), data))
+                scalars |= (
+                    {f"{name}/{i}": v for i, v in enumerate(value)}
+                    if isinstance(value, list)
+                    else {name: value}
+                )
+        values = [
+            Summary.Value(tag=tag, simple_value=v) for tag, v in scalars.items() if isinstance(v, int | float)
+        ]
+        data = Event(
+            wall_time=time.time(), step=row["step"], summary=Summary(value=values)
+        ).SerializeToString()
+        return b"".join(
+            part + struct.pack("<I", masked_crc32c(part)) for part in (struct.pack("<Q", len(data)), data)
+        )
