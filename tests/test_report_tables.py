@@ -199,6 +199,12 @@ def test_folders_with_different_results_for_a_run_are_compared(tmp_path):
     assert result["table1"][["n", "eval_return_rho"]].values.tolist() == [[3, 1]]
 
 
+def test_results_that_share_no_evaluation_are_not_taken_for_copies(tmp_path):
+    for steps in (100, 200):
+        add_run(tmp_path / str(steps), steps=steps, rows=[{"step": steps, "eval_return": steps}])
+    assert set(labels(tmp_path / "100", tmp_path / "200")) == {"td3 [100]", "td3 [200]"}
+
+
 def test_a_folder_without_results_is_refused(tmp_path):
     with pytest.raises(UserError, match="holds no results"):
         tables(tmp_path)

@@ -96,7 +96,10 @@ def return_by_entropy(study: Study) -> Plot:
 
 
 def causal_weights(study: Study) -> Plot:
-    cells, cut = _best_cells(study, lambda runs: any(run.causal_weights.shape[1] > 1 for run in runs))
+    def wanted(runs: list[Result]) -> bool:
+        return runs[0].record.algo in CAUSAL and any(run.causal_weights.shape[1] > 1 for run in runs)
+
+    cells, cut = _best_cells(study, wanted)
     panels = []
     for title, runs in cells:
         runs = [run for run in runs if run.causal_weights.size]

@@ -67,6 +67,8 @@ def _merge_folders(variants: dict[Result, Variant]) -> dict[Result, Variant]:
 def _is_copy(one: Result, other: Result) -> bool:
     """Wall time tells a copy from a faithful repeat, whose speed may be the point of the comparison."""
     _, here, there = np.intersect1d(one.series["step"], other.series["step"], return_indices=True)
+    if not len(here):
+        return not (len(one.series["step"]) and len(other.series["step"]))
     return all(
         np.array_equal(one.series[name][here], other.series[name][there], equal_nan=True)
         for name in ("wall_s", "eval_return")
