@@ -81,7 +81,7 @@ def _alive() -> list[dict[str, Any]]:
 
 def _on(node: dict[str, Any], function: Any, *args: Any) -> Any:
     here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-    return ray.remote(function).options(num_cpus=0, scheduling_strategy=here, max_calls=1).remote(*args)
+    return ray.remote(num_cpus=0, scheduling_strategy=here, max_calls=1)(function).remote(*args)
 
 
 def _gpu_memory() -> float:
