@@ -158,6 +158,15 @@ def test_figure_1_is_over_normalised_progress_of_completed_runs(tmp_path):
     assert [values.tolist() for values in series.data[:4]] == [[0.25, 1], [0, -1.5], [0.5, -1], [1, -0.5]]
 
 
+def test_against_time_runs_are_matched_by_step(tmp_path):
+    for seed, seconds in enumerate([10, 11, 50]):
+        rows = [{"step": 50 * k, "wall_s": seconds * k, "eval_return": seed + 10 * k} for k in (1, 2)]
+        add_run(tmp_path, seed=seed, rows=rows)
+    (series,) = figures.return_by_time(Study([tmp_path])).panels[0].series
+    assert series.label == "td3 (n = 3)"
+    assert (series.data.x.tolist(), series.data.median.tolist()) == ([11, 22], [11, 21])
+
+
 def test_among_many_variants_only_the_best_are_named(tmp_path):
     for rank in range(12):
         status = "pruned" if rank == 11 else "completed"

@@ -197,7 +197,10 @@ def _draw_series(axes: Axes, data: Band | tuple[np.ndarray, np.ndarray], index: 
         axes.plot(*data, linestyle="", alpha=0.75, markeredgewidth=0, markersize=4.5, **_look(index))
         return
     everyone = data.n == data.n.max()
-    if data.n.max() > 1:
+    axes.update_datalim([(0, 0)], updatey=False)  # training starts at 0, before its first evaluation
+    if len(data.x) == 1:
+        axes.vlines(data.x, data.low, data.high, COLOURS[index], alpha=0.2, linewidth=5)
+    elif data.n.max() > 1:
         axes.fill_between(data.x, data.low, data.high, data.n > 1, color=COLOURS[index], alpha=0.2, lw=0)
     if not everyone.all():
         axes.plot(data.x, data.median, ":", color=COLOURS[index])

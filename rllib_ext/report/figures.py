@@ -26,7 +26,7 @@ def return_by_steps(study: Study) -> Plot:
 
 def return_by_time(study: Study) -> Plot:
     plot = _curves(study, "Return against wall time", ["eval_return"], x="wall_s")
-    plot.caption += " The time is that of the run's whole pack, whose runs train together."
+    plot.caption += " Each step is placed at the median time that its runs' packs took to reach it."
     return plot
 
 
@@ -148,9 +148,7 @@ def _curves(study: Study, title: str, metrics: list[str], x: str = "step") -> Pl
     for metric in metrics:
         for panel_title, variants, one_algo in _curve_cells(study):
             bands = {
-                variant: curve
-                for variant, runs in variants.items()
-                if (curve := band([(run.series[x], run.values(metric)) for run in runs]))
+                variant: curve for variant, runs in variants.items() if (curve := _curve(runs, metric, x))
             }
             if not bands:
                 continue
@@ -171,6 +169,15 @@ def _curves(study: Study, title: str, metrics: list[str], x: str = "step") -> Pl
     if any(one.style is None for panel in panels for one in panel.series):
         caption += f" Among many variants, the {NAMED_IN_A_CROWD} with the best final return are named."
     return Plot(title, caption, panels)
+
+
+def _curve(runs: list[Result], metric: str, x: str) -> Band | None:
+    """Runs are matched by step even against time, so that each point is over the same runs."""
+    values = band([(run.series["step"], run.values(metric)) for run in runs])
+    if values is None or x == "step":
+        return values
+    clock = band([(run.series["step"], run.series[x]) for run in runs])
+    return values._replace(x=np.interp(values.x, clock.x, clock.median)) if clock else None
 
 
 def _curve_cells(study: Study) -> Iterator[tuple[str, dict[Variant, list[Result]], bool]]:
@@ -199,7 +206,7 @@ def _styles(study: Study, shown: dict[Variant, list[Result]], one_algo: bool) ->
 
 
 def _time_unit(bands: dict[Variant, Band]) -> tuple[str, int]:
-    longest = max(curve.x[-1] for curve in bands.values())
+    longest = max(curve.x.max() for curve in bands.values())
     unit, seconds = ("hours", 3600) if longest > 10_800 else ("minutes", 60) if longest > 300 else ("s", 1)
     return f"Wall time ({unit})", seconds
 
