@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -197,6 +198,7 @@ def _refuse(error: Exception) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
+    warnings.filterwarnings("ignore", module="glfw")  # RLlib imports dm_control, which looks for a display
     sys.path.append(os.getcwd())  # users' own modules, as in module:Id-v0
     try:
         return int(args.action(args))

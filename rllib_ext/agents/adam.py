@@ -1,6 +1,7 @@
 """Adam over a flat tensor whose first axis is the run, with a learning rate and an L2 term for each run."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,7 +25,7 @@ class Adam:
         self.steps = values.new_zeros(len(values), 1, 1)
         decays = decays or [0.0] * len(rates)
         self._rates, self._decays = (values.new_tensor(scalars).view(-1, 1, 1) for scalars in (rates, decays))
-        self._by_run = [
+        self._by_run: list[tuple[Any, float, float]] = [
             (([values[i]], [gradient[i]], [self.mean[i]], [self.square[i]], [], [self.steps[i]]), rate, decay)
             for i, (rate, decay) in enumerate(zip(rates, decays, strict=True))
         ]

@@ -35,12 +35,13 @@ class Trained:
         rates = [run.values[f"{role}_lr"] for run in runs]
         decays = [run.settings.critic_weight_decay for run in runs] if role == "critic" else None
         self.adam = Adam(self.stack.values, self.stack.gradient, rates, decays, eps)
-        self.followers: list[Stack] = []
-        """Target networks, which a reset moves toward the same fresh draw."""
+        self.target: Stack | None = None
+        """A reset moves it toward the same fresh draw."""
 
     def tensors(self) -> dict[str, Tensor]:
         flats = {"mean": self.adam.mean, "square": self.adam.square, "gradient": self.stack.gradient}
-        flats |= {"target": follower.values for follower in self.followers}
+        if self.target:
+            flats["target"] = self.target.values
         state = {f"{self.role}_steps": self.adam.steps}
         for kind, flat in flats.items():
             state |= self.stack.named(flat, f"{self.role}_{kind}.")
@@ -137,7 +138,7 @@ class Agent(ABC):
         eta = reset_strength(self.dormancy(self.actor).nan_to_num(0.0).float(), *bounds)
         for trained in (self.actor, self.critic):
             fresh = self.model.fresh(trained.role, self.step)
-            for stack in (trained.stack, *trained.followers):
+            for stack in filter(None, (trained.stack, trained.target)):
                 soft_reset_(stack.values, fresh.values, eta.view(-1, 1, 1))
             trained.adam.restart()
         return eta.tolist()

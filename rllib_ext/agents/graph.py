@@ -12,7 +12,7 @@ class Captured:
     """Calls `update(*inputs)`, which works in place on the tensors that `state` lists and returns nothing."""
 
     def __init__(self, update: Callable[..., None], state: Callable[[], Iterable[Tensor]]) -> None:
-        self._update, self._state = torch.compile(update, dynamic=False), state
+        self.compiled, self._state = torch.compile(update, dynamic=False), state
         self._graph: torch.cuda.CUDAGraph | None = None
         self._inputs: list[Tensor] = []
 
@@ -32,7 +32,7 @@ class Captured:
         torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            self._update(*self._inputs)
+            self.compiled(*self._inputs)
         return graph
 
     def warm_up(self, *inputs: Tensor) -> None:
@@ -41,6 +41,6 @@ class Captured:
         # Each pack and variant in a process compiles anew; past its limit, torch would quietly run eagerly.
         with torch._dynamo.config.patch(recompile_limit=256):
             for _ in range(_WARM_UP_CALLS):
-                self._update(*inputs)
+                self.compiled(*inputs)
         for tensor, before in saved:
             tensor.copy_(before)

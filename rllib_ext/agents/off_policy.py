@@ -37,8 +37,8 @@ class OffPolicyAgent(Agent):
         self._updates = {flag: self._fast(partial(self.update, with_actor=flag)) for flag in (False, True)}
 
     def _target_of(self, trained: Trained) -> Pass:
-        trained.followers.append(self.model.fresh(trained.role))
-        return make_pass(trained.followers[-1], self.settings.batch_size)
+        trained.target = self.model.fresh(trained.role)
+        return make_pass(trained.target, self.settings.batch_size)
 
     def updates_at(self, step: int) -> int:
         waited = max(self.settings.random_steps, self.period)
@@ -85,8 +85,8 @@ class OffPolicyAgent(Agent):
         if with_actor:
             self._improve_policy(batch, noise[:, -1])
             for trained in (self.actor, self.critic):
-                for target in trained.followers:
-                    target.values.lerp_(trained.stack.values, self.tau)
+                if trained.target:
+                    trained.target.values.lerp_(trained.stack.values, self.tau)
 
     def _least_target_q(self, observations: Tensor, actions: Tensor) -> Tensor:
         twins = self.target_critic.forward(torch.cat([observations, actions], 2))[0]

@@ -18,13 +18,24 @@ PackTerm = Callable[[Batch], Tensor]
 """Adds its gradient to the stack's, and returns its value for each run."""
 
 
+_THIN = 64
+
+
+def by_products(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The GPU's route. A thin matrix has a nearly flat spectrum, whose small gradient TF32 would blur."""
+    if min(weight.shape[-2:]) > _THIN:
+        return entropy_and_gradient_by_products(weight)
+    entropy, gradient = entropy_and_gradient_by_products(weight.double())
+    return entropy.float(), gradient.float()
+
+
 class SpectralPenalty:
     """`critic_entropy_coef` · Σ H(W), with a fresh gradient at every update."""
 
     def __init__(self, stack: Stack, critic_entropy_coef: Tensor) -> None:
         self.stack, self.coefficients = stack, critic_entropy_coef
         on_cpu = stack.values.is_cpu
-        self.route = entropy_and_gradient if on_cpu else entropy_and_gradient_by_products
+        self.route = entropy_and_gradient if on_cpu else by_products
         # An SVD costs more than the update, so a CPU skips the runs that have no penalty.
         penalised = [slice(run, run + 1) for run, value in enumerate(critic_entropy_coef.tolist()) if value]
         self.groups = penalised if on_cpu or not penalised else [slice(None)]

@@ -19,7 +19,7 @@ from rllib_ext.agents.streams import Purpose
 from rllib_ext.envs import check_task
 from rllib_ext.errors import UserError
 from rllib_ext.rllib.callbacks import CausalWeights, Diagnostics, ScheduledCallback, SoftResets
-from rllib_ext.rllib.config import PackConfig
+from rllib_ext.rllib.config import ALGORITHMS, PackConfig
 from rllib_ext.rllib.episode_hooks import has_runner_callbacks
 from rllib_ext.rllib.gauges import Gauges
 from rllib_ext.rllib.learner import Arriving
@@ -51,7 +51,7 @@ class PackAlgorithm(Algorithm):
 
     def __init_subclass__(cls) -> None:
         if "CONFIG" in vars(cls):
-            cls.CONFIG.ALGORITHM = cls
+            ALGORITHMS[cls.CONFIG.ALGO] = cls
 
     @classmethod
     def get_default_config(cls) -> PackConfig:

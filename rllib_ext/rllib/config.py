@@ -18,6 +18,9 @@ from rllib_ext.rllib.runner import PackEnvRunner
 from rllib_ext.settings import DEFINITIONS, Run, make_run
 from rllib_ext.settings.run import check_runners
 
+ALGORITHMS: dict[str, type] = {}
+"""Filled as each is defined. Ray cannot export an actor class whose attributes refer back to it."""
+
 _ENDLESS = 2**62
 _REPLACED = {
     "lr": "actor_lr and critic_lr",
@@ -46,10 +49,9 @@ class PackConfig(AlgorithmConfig):
     """A setting that is None takes its default for the algorithm and the task."""
 
     ALGO: ClassVar[str]
-    ALGORITHM: ClassVar[type]
 
     def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or self.ALGORITHM)
+        super().__init__(algo_class or ALGORITHMS[self.ALGO])
         for name in DEFINITIONS:
             setattr(self, name, None)
         self.steps: int | None = None
@@ -96,7 +98,10 @@ class PackConfig(AlgorithmConfig):
         shared = {name: getattr(self, name) for name in sorted(own) if getattr(self, name) is not None}
         if self.env_config:
             shared["env_kwargs"] = {**self.env_config, **shared.get("env_kwargs", {})}
-        env, steps = getattr(self.env, "__name__", self.env), _ENDLESS if self.steps is None else self.steps
+        env, steps = (
+            str(getattr(self.env, "__name__", self.env)),
+            _ENDLESS if self.steps is None else self.steps,
+        )
         runs = []
         for member in self.members:
             given = {"seed": self.seed or 0} | shared | member

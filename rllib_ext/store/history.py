@@ -75,7 +75,7 @@ class History:
 
     def _event(self, row: Row) -> bytes:
         """One record of a TensorBoard file: the length and the event, each followed by its checksum."""
-        scalars = {}
+        scalars: Row = {}
         for name, value in row.items():
             if name not in self._identity and name != "step":
                 scalars |= (

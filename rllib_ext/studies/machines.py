@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import joblib
 import psutil
-import torch
 
 _UNSEEN_GPU_MEMORY = 16e9
 """Assumed for a GPU that has not started yet: the smallest in common cloud use."""
@@ -28,6 +27,8 @@ class Machines:
 
 
 def this_node() -> Node:
+    import torch  # not needed by the workers that only look for the store
+
     gpus = torch.cuda.device_count()
     sizes = [torch.cuda.get_device_properties(gpu).total_memory for gpu in range(gpus)]
     memory = float(psutil.virtual_memory().total)

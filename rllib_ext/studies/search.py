@@ -182,5 +182,6 @@ class SearchSource(PackSource):
         score, point = max(scored, key=lambda entry: entry[0])
         settings = " ".join(f"{name}={json.dumps(value)}" for name, value in self._settings(point).items())
         say(
-            f"Best of {len(self.points)} settings: {settings}, with an interquartile mean {self.search.metric} of {score:,.4g}."
+            f"Best of {len(self.points)} settings: {settings}, "
+            f"with an interquartile mean {self.search.metric} of {score:,.4g}."
         )

@@ -182,7 +182,8 @@ class Round(tune.Callback, tune.Stopper):
                 ]
             ):
                 say(
-                    f"Waiting for the cluster to supply {counted(waiting[0].cpus, 'CPU')} and {counted(waiting[0].gpus, 'GPU')} for a pack."
+                    f"Waiting for the cluster to supply {counted(waiting[0].cpus, 'CPU')} and "
+                    f"{counted(waiting[0].gpus, 'GPU')} for a pack."
                 )
 
 
