@@ -23,6 +23,8 @@ from rllib_ext.studies.machines import Machines, Node, this_node
 
 _OBJECT_STORE_SHARE = 0.05
 _MOST_NODES_OF_A_KIND = 1_000
+_UNSEEN_NODE = Node(cpus=4, gpus=1, memory=16e9)
+"""Assumed of an autoscaler's nodes until one is up: the smallest GPU machine in common cloud use."""
 
 
 @contextlib.contextmanager
@@ -104,6 +106,9 @@ def joined_machines() -> Machines:
 def _promised(nodes: list[Node]) -> list[Node] | None:
     """What the autoscaler reports that it may still add. A fixed cluster reports only the nodes it has."""
     config = state.state.get_cluster_config()
+    if not config and any("ray.io/node-group" in entry["Labels"] for entry in _alive()):
+        # KubeRay and the cluster launcher label their nodes so, but their autoscalers report nothing.
+        return [next((node for node in nodes if node.gpus), _UNSEEN_NODE)] * _MOST_NODES_OF_A_KIND
     promised = []
     for group in config.node_group_configs if config else ():
         kind = _node(group.resources)
