@@ -19,6 +19,7 @@ spec:
       mode: token # the operator makes a random token, in a Secret named after the cluster
     enableInTreeAutoscaling: true
     autoscalerOptions:
+      version: v2
       idleTimeoutSeconds: 300
     headGroupSpec:
       serviceType: ClusterIP
