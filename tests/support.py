@@ -37,13 +37,13 @@ def tiny(algo, /, **settings):
     return {name: value for name, value in TINY.items() if applies(name, algo)} | settings
 
 
-def agent_for(algo, members, env=REACH, **shared):
+def agent_for(algo, members, env=REACH, device="cpu", eager=False, **shared):
     """`members` are the seeds, or mappings with `seed`, of a pack."""
     members = [dict(member) if isinstance(member, dict) else {"seed": member} for member in members]
     runs = [make_run(algo, env, m.pop("seed"), 10**6, tiny(algo, **shared) | m) for m in members]
     with fixed_threads(1):
         return make_agent(
-            Model(runs, check_task(algo, env, runs[0].settings.env_kwargs), torch.device("cpu"))
+            Model(runs, check_task(algo, env, runs[0].settings.env_kwargs), torch.device(device)), eager
         )
 
 

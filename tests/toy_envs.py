@@ -16,8 +16,8 @@ class Constant(gym.Env):
     observation_space = Box(-1, 1, (1,))
     action_space = Box(-1, 1, (1,))
 
-    def __init__(self, hazard=0.0, own_limit=None):
-        self.hazard, self.own_limit = hazard, own_limit
+    def __init__(self, hazard=0.0, own_limit=None, reward=1.0):
+        self.hazard, self.own_limit, self.reward = hazard, own_limit, reward
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -28,7 +28,7 @@ class Constant(gym.Env):
         self.t += 1
         return (
             np.zeros(1, np.float32),
-            1.0,
+            self.reward,
             self.np_random.random() < self.hazard,
             self.t == self.own_limit,
             {},

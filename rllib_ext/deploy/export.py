@@ -19,7 +19,7 @@ from rllib_ext.errors import UserError
 class DeterministicPolicy(nn.Module):
     """Flat observations [batch, size] to actions in the environment's units, or to the index of a choice."""
 
-    mean: Tensor | None
+    mean: Tensor
     std: Tensor
     low: Tensor
     high: Tensor
@@ -33,12 +33,15 @@ class DeterministicPolicy(nn.Module):
             run.algo != "ppo",
             spaces.action_size,
         )
-        arrays = {part: policy.weights.get(f"observation_{part}") for part in ("mean", "std")}
-        for name, array in (arrays | {"low": spaces.low, "high": spaces.high}).items():
-            self.register_buffer(name, None if array is None else torch.tensor(array))
+        self.standardises = "observation_mean" in policy.weights
+        arrays = {"low": spaces.low, "high": spaces.high}
+        if self.standardises:
+            arrays |= {part: policy.weights[f"observation_{part}"] for part in ("mean", "std")}
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.tensor(array))
 
     def forward(self, observation: Tensor) -> Tensor:
-        if self.mean is not None:
+        if self.standardises:
             observation = standardise(observation, self.mean, self.std)
         outputs = self.actor(observation)[:, : self.action_size]
         if self.discrete:

@@ -16,7 +16,7 @@ from rllib_ext.report.results import Location
 from rllib_ext.report.score_tables import Comparison, final_returns
 from rllib_ext.report.study import Study
 from rllib_ext.report.table import Table, count
-from rllib_ext.store.files import Folder
+from rllib_ext.store.files import Folder, shown
 
 PAGE, FILES = "report.html", "report"
 _TABLE_FORMATS = {"csv": formats.to_csv, "md": formats.to_markdown, "tex": formats.to_latex}
@@ -52,13 +52,12 @@ def write_report(locations: Sequence[Location], to: Location | None = None) -> s
     for name in all_plots:
         for suffix in ("pdf", "png"):
             files[f"{name}.{suffix}"] = getattr(drawings[name], suffix) if name in drawings else None
-    shown = {name: table for name, table in all_tables.items() if table.rows}
-    page = _page(study, shown | {name: all_plots[name] for name in drawings}, drawings)
+    filled = {name: table for name, table in all_tables.items() if table.rows}
+    page = _page(study, filled | {name: all_plots[name] for name in drawings}, drawings)
 
     destination = os.fspath(locations[0] if to is None else to)
     _save(Folder.at(destination), files, page)
-    path, mark, query = destination.partition("?") if "://" in destination else (destination, "", "")
-    return f"{path.rstrip('/')}/{PAGE}{mark}{query}"
+    return f"{shown(destination).rstrip('/')}/{PAGE}"
 
 
 def _tables(study: Study, compared: Comparison) -> dict[str, Table]:

@@ -3,15 +3,26 @@
 import contextlib
 import json
 import os
+import re
 import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
 
 from rllib_ext.errors import UserError
+
+_CONCURRENT_REQUESTS = 8
+_Result = TypeVar("_Result")
+
+
+def shown(location: str | os.PathLike[str]) -> str:
+    """A location fit to print: a URI loses its credentials and options."""
+    return re.sub(r"://(?:[^?]*@)?([^?]*).*", r"://\1", os.fspath(location))
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,7 @@ class Folder:
         try:
             filesystem, path = fs.FileSystem.from_uri(location)
         except (pa.ArrowException, OSError) as error:
-            raise UserError(f"Cannot open {location}: {error}") from error
+            raise UserError(f"Cannot open {shown(location)}: {str(error).replace(location, 'it')}") from None
         return cls(filesystem, path.rstrip("/"))
 
     def __truediv__(self, name: str) -> "Folder":
@@ -37,6 +48,11 @@ class Folder:
     @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, fs.LocalFileSystem)
+
+    def each(self, action: Callable[[Any], _Result], items: Iterable[Any]) -> list[_Result]:
+        """Maps an action that reads or writes here. Most of its time is spent waiting, so threads help."""
+        with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
+            return list(pool.map(action, items))
 
     def names(self, hidden: bool = False) -> list[str]:
         """What the folder holds, sorted. Temporary files start with a dot."""

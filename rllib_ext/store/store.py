@@ -12,7 +12,7 @@ from rllib_ext.errors import UserError
 from rllib_ext.extend import hooks
 from rllib_ext.settings import Run
 from rllib_ext.store.columns import metrics_schema
-from rllib_ext.store.files import Folder
+from rllib_ext.store.files import Folder, shown
 from rllib_ext.store.record import FORMAT, RunRecord, check_format
 
 Row = dict[str, Any]
@@ -33,7 +33,7 @@ def user_columns(runs: Iterable[Run]) -> list[str]:
 
 class Store:
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        self.location = os.fspath(location)
+        self.location = shown(location)
         self.root = Folder.at(location)
         self.metrics = self.root / "metrics"
         self.user_columns: list[str] = []
@@ -68,11 +68,13 @@ class Store:
         return self.root / "runs" / run_id
 
     def record(self, run_id: str) -> RunRecord | None:
-        folder = self.folder(run_id)
-        return RunRecord.read(folder) if folder.has("run.json") else None
+        try:
+            return RunRecord.read(self.folder(run_id))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
     def records(self) -> list[RunRecord]:
-        return [record for name in (self.root / "runs").names() if (record := self.record(name))]
+        return list(filter(None, self.root.each(self.record, (self.root / "runs").names())))
 
     def table(self, run_id: str, columns: list[str] | None = None) -> pa.Table:
         """A run's metrics, a row for each evaluation; empty before its first."""

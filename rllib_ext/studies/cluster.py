@@ -12,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import services, state
+from ray._private import services
 from ray.job_config import JobConfig
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -22,7 +22,7 @@ from rllib_ext.store.lock import owner
 from rllib_ext.studies.machines import Machines, Node, this_node
 
 _OBJECT_STORE_SHARE = 0.05
-_MOST_NODES_OF_A_KIND = 1_000
+_MOST_NEW_NODES = 1_000
 _UNSEEN_NODE = Node(cpus=4, gpus=1, memory=16e9)
 """Assumed of an autoscaler's nodes until one is up: the smallest GPU machine in common cloud use."""
 
@@ -104,18 +104,10 @@ def joined_machines() -> Machines:
 
 
 def _promised(nodes: list[Node]) -> list[Node] | None:
-    """What the autoscaler reports that it may still add. A fixed cluster reports only the nodes it has."""
-    config = state.state.get_cluster_config()
-    if not config and any("ray.io/node-group" in entry["Labels"] for entry in _alive()):
-        # KubeRay and the cluster launcher label their nodes so, but their autoscalers report nothing.
-        return [next((node for node in nodes if node.gpus), _UNSEEN_NODE)] * _MOST_NODES_OF_A_KIND
-    promised = []
-    for group in config.node_group_configs if config else ():
-        kind = _node(group.resources)
-        most = group.max_count if 0 <= group.max_count < _MOST_NODES_OF_A_KIND else _MOST_NODES_OF_A_KIND
-        up = sum((node.cpus, node.gpus) == (kind.cpus, kind.gpus) for node in nodes)
-        promised += [replace(kind, memory=kind.memory or 4e9 * kind.cpus)] * (most - up)
-    return promised or None
+    """KubeRay and the cluster launcher label their nodes, but do not say what they could add."""
+    if not any("ray.io/node-group" in entry["Labels"] for entry in _alive()):
+        return None
+    return [next((node for node in nodes if node.gpus), _UNSEEN_NODE)] * _MOST_NEW_NODES
 
 
 def _sees(location: str, token: str) -> bool:

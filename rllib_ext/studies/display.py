@@ -110,7 +110,7 @@ class ProgressBar:
 
 def show_summary(ledger: Ledger) -> bool:
     """Returns whether no run is left failed or unfinished."""
-    records = [ledger.record(run) for run in ledger.runs.values()]
+    records = ledger.store.root.each(ledger.record, ledger.runs.values())
     if len(records) <= _MOST_ROWS:
         rows = [["run", "status", "step", "first return", "last return"]]
         for record in records:

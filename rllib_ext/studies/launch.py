@@ -31,7 +31,7 @@ class Launch:
         self.study, self.eager, self.store = study, eager, Store(out)
         self.placement = replace(placement, env_runners=placement.env_runners or 0) if eager else placement
         self.ledger = Ledger(self.store)
-        self.location = self.store.location if "://" in out else self.store.root.path
+        self.location = out if "://" in out else self.store.root.path
         self._spaces: dict[str, Spaces] = {}
         for run in {run.pack_key: run for run in study.runs}.values():
             for role in ("actor", "critic"):
@@ -77,9 +77,9 @@ class Launch:
             )
             packs = [planner.pack(runs, 0, search.samples)] * search.samples
         else:
-            left = [run for run in runs if not self.store.exists or self.ledger.needs_training(run)]
+            starts = self.ledger.wanted(runs) if self.store.exists else {run.id: 0 for run in runs}
+            left = [run for run in runs if run.id in starts]
             say(f"{counted(len(runs), 'run')}, {len(left):,} to train.")
-            starts = {run.id: self.ledger.checkpoint_step(run) for run in left} if self.store.exists else {}
             packs = planner.plan(left, starts) if left else []
         if packs:
             display.show_plan(packs, planner.concurrency(packs), self.spaces)
@@ -90,7 +90,7 @@ class Launch:
         lock = Lock(self.store.root)
         with lock.held():
             self.store.prepare(self.study.runs)
-            if self.study.search or any(map(self.ledger.needs_training, self.study.runs)):
+            if self.study.search or self.ledger.wanted(self.study.runs):
                 with cluster.connected(
                     self.study.folder, self.embedded, dashboard=not self.eager
                 ) as dashboard:

@@ -1,6 +1,6 @@
 """The command's side of the store: which runs are left, and what became of those that Tune gave up."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from rllib_ext.settings import Run
 from rllib_ext.store.checkpoints import Checkpoints
@@ -14,38 +14,48 @@ class Ledger:
         self.runs: dict[str, Run] = {}
         """All that this command has been asked for."""
 
-    def checkpoint_step(self, run: Run) -> int:
-        return max(Checkpoints(self.store.folder(run.id)).steps(), default=0)
-
-    def needs_training(self, run: Run) -> bool:
-        """A stored run is never shortened, and a divergence would only repeat."""
-        record = self.store.record(run.id)
+    def _start(self, run: Run, record: RunRecord | None) -> int | None:
+        """Where the run would go on from. A stored run is never shortened, and a divergence would only repeat."""
         if record is None:
-            return True
-        if record.status == "completed":
-            return record.step < run.last_step
-        return record.status != "diverged" and self.checkpoint_step(run) <= run.last_step
+            return 0
+        if record.status == "diverged" or (record.status == "completed" and record.step >= run.last_step):
+            return None
+        step = max(Checkpoints(self.store.folder(run.id)).steps(), default=0)
+        return step if step <= run.last_step else None
 
-    def enrol(self, runs: Iterable[Run]) -> None:
-        """Marks as unfinished each of these that is new, to be extended, or to be tried again."""
-        for run in runs:
-            self.runs[run.id] = run
-            if self.needs_training(run):
-                record = self.store.record(run.id) or RunRecord.of(run)
-                record.steps, record.settings, record.step = run.steps, run.values, self.checkpoint_step(run)
+    def _starts(self, runs: Iterable[Run], start: Callable[[Run], int | None]) -> dict[str, int]:
+        found = self.store.root.each(lambda run: (run.id, start(run)), runs)
+        return {run_id: step for run_id, step in found if step is not None}
+
+    def wanted(self, runs: Iterable[Run]) -> dict[str, int]:
+        """The step to go on from, for each of these that is new, to be extended, or to be tried again."""
+        return self._starts(runs, lambda run: self._start(run, self.store.record(run.id)))
+
+    def enrol(self, runs: list[Run]) -> None:
+        """Marks the wanted ones as unfinished."""
+
+        def mark(run: Run) -> None:
+            stored = self.store.record(run.id)
+            if (step := self._start(run, stored)) is not None:
+                record = stored or RunRecord.of(run)
+                record.steps, record.settings, record.step = run.steps, run.values, step
                 record.status, record.reason, record.notes = "unfinished", None, []
                 record.write(self.store.folder(run.id))
+
+        self.runs |= {run.id: run for run in runs}
+        self.store.root.each(mark, runs)
 
     def record(self, run: Run) -> RunRecord:
         return RunRecord.read(self.store.folder(run.id))
 
     def left(self, runs: Iterable[Run]) -> dict[str, int]:
-        """The step from which each of these goes on, for those that are to be trained."""
-        return {
-            run.id: self.checkpoint_step(run)
-            for run in runs
-            if self.record(run).status == "unfinished" and self.needs_training(run)
-        }
+        """As `wanted`, for enrolled runs, and without those that have failed or been pruned since."""
+
+        def start(run: Run) -> int | None:
+            record = self.record(run)
+            return self._start(run, record) if record.status == "unfinished" else None
+
+        return self._starts(runs, start)
 
     def close(self, runs: Iterable[Run], status: Status, step: int, reason: str | None = None) -> None:
         """Gives a status to those that their trial left unfinished."""

@@ -23,7 +23,7 @@ class Machines:
     nodes: list[Node]
     """Those that are up."""
     promised: list[Node] | None = None
-    """What an autoscaler may add, each kind as often as it may; None for a fixed cluster."""
+    """What an autoscaler is assumed able to add; None for a fixed cluster."""
 
 
 def this_node() -> Node:

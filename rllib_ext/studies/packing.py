@@ -85,6 +85,8 @@ class Planner:
         slots = max(self.slots(pack.runs[0]) for pack in packs)
         if self.gpus:
             return slots
+        if self.machines.promised and self.placement.pack_size:
+            return len(packs)  # the autoscaler grows only for demand that it can see
         largest = _PROCESS_BYTES + max(
             len(p.runs) * memory_bytes(p.runs[0], self.spaces(p.runs[0])) for p in packs
         )

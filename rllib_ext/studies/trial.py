@@ -1,8 +1,6 @@
 """A pack as a Tune trial that keeps itself in the store, and restores itself from there."""
 
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from importlib import metadata
 from typing import Any, ClassVar
@@ -21,7 +19,6 @@ from rllib_ext.store.record import RunRecord, Status
 from rllib_ext.store.store import Store
 from rllib_ext.studies.packing import Pack
 
-_WRITERS = 8
 _PACKAGES = ("rllib-ext", "ray", "torch", "numpy", "gymnasium", "mujoco", "lingam", "scikit-learn")
 _SUITES = ("metaworld", "dm_control", "gymnasium-robotics")
 
@@ -89,10 +86,6 @@ class StudyTrial(PackAlgorithm):
             raise RuntimeError("This node does not share --out with the command, or the command has ended.")
         return bool(holder["stop"])
 
-    def _each(self, action: Callable[[int], None], indices: Iterable[int]) -> None:
-        with ThreadPoolExecutor(_WRITERS) as pool:
-            list(pool.map(action, indices))
-
     def _restore(self) -> None:
         """From the latest checkpoint that every run has: a crash may have come between one's and the next's."""
         for progress, record in zip(self.progress, self.records, strict=True):
@@ -116,6 +109,8 @@ class StudyTrial(PackAlgorithm):
             self.progress[index] = Progress(**facts)
         self.checkpoints[index].prune(step)
         self.histories[index].rewind(step)
+        if self.progress[index].latest.get("step") not in [row["step"] for row in self.histories[index].rows]:
+            self.progress[index].latest = {}  # a closing evaluation, which an extension has dropped
 
     def restart_clock(self) -> None:
         """A trial's time between iterations is part of what its runs cost."""
@@ -136,20 +131,20 @@ class StudyTrial(PackAlgorithm):
             self.conclude_step()
 
     def conclude_step(self) -> None:
-        """Rows go before the checkpoint that covers them, and the status after it."""
+        """Rows and stops are written before the checkpoint that depends on them, and completion after it."""
         self.interrupted = self._asked_to_stop()
         run, step = self.runs[0], self.agent.step
         if evaluation := self.evaluation:
-            self._each(
+            self.store.root.each(
                 lambda i: self.histories[i].add(evaluation.rows[i], of_runs(evaluation.weights, i)),
                 evaluation.rows,
             )
             self.evaluation = None
-        if self.is_done or self.interrupted or run.is_due(run.settings.checkpoint_interval, step):
-            self._checkpoint(step)
         for index, progress in enumerate(self.progress):
             if progress.stop and self.records[index].status == "unfinished":
                 self._record(index, progress.stop.status, progress.stop.step, progress.stop.reason)
+        if self.is_done or self.interrupted or run.is_due(run.settings.checkpoint_interval, step):
+            self._checkpoint(step)
 
     def _checkpoint(self, step: int) -> None:
         tensors, replay = self.agent.tensors(), self.agent.replay
@@ -172,9 +167,9 @@ class StudyTrial(PackAlgorithm):
             self._record(index, "completed" if self.is_done else "unfinished", step)
 
         if step > self._saved_step:
-            self._each(save, self.live)
+            self.store.root.each(save, self.live)
             self._saved_step = step
-        self._each(settle, self.live)
+        self.store.root.each(settle, self.live)
 
     def _record(self, index: int, status: Status, step: int, reason: str | None = None) -> None:
         record = self.records[index]
