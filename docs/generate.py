@@ -8,7 +8,8 @@ from rllib_ext.store.columns import COLUMNS
 SETTINGS = f"""# Settings
 
 A setting has one name in `--set`, study files, Python and the results. Steps and intervals count environment steps of
-one run. Of several defaults the last that applies holds; `paper` is `preset: paper`. `rllib-ext settings` prints this table.
+one run. Of several defaults the last that applies holds; `paper` is `preset: paper`.
+`rllib-ext settings` prints this table.
 
 {settings_table()}
 """

@@ -25,7 +25,7 @@ class Timing:
     rates: list[float]
     """Steps per second, summed over environments, in consecutive windows."""
     peak_bytes: int
-    """Proportional set size of the whole process tree."""
+    """Proportional set size of the whole process tree at the end, when its replay is largest."""
 
 
 def _marks(folder: str) -> list[list[float]]:
@@ -68,14 +68,12 @@ def time_command(
             stdout=output,
             stderr=subprocess.STDOUT,
         )
-        peak = 0
         try:
             while True:
                 time.sleep(1)
                 if process.poll() is not None:
                     output.seek(0)
                     raise RuntimeError(f"{command} ended early:\n{output.read()}")
-                peak = max(peak, _memory([process, *process.children(recursive=True)]))
                 marks = _marks(folder)
                 counts = sorted(map(len, marks))[-environments:]
                 if len(counts) == environments and counts[0] > steady + WINDOWS:
@@ -84,6 +82,7 @@ def time_command(
                     ]
                     if times[-1] - times[steady] >= seconds:
                         break
+            peak = _memory([process, *process.children(recursive=True)])  # reading it stalls the processes
         finally:
             with contextlib.suppress(psutil.NoSuchProcess):
                 for member in [process, *process.children(recursive=True)]:

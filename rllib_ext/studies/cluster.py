@@ -64,6 +64,7 @@ def connected(modules: Path, embedded: Node | None, dashboard: bool = True) -> I
                 num_gpus=embedded.gpus,
                 object_store_memory=int(max(1e8, _OBJECT_STORE_SHARE * embedded.memory)),
                 include_dashboard=dashboard,
+                _system_config={"enable_worker_prestart": False},  # Tune starts its own, so these only idle
                 **options,
             )
         else:
