@@ -1,5 +1,7 @@
 """Networks as users write them, good and bad."""
 
+import numpy as np
+import torch
 from torch import nn
 
 
@@ -15,6 +17,19 @@ class Residual(nn.Module):
     def forward(self, x):
         x = self.first(x).tanh()
         return self.last(x + self.block(x).tanh())
+
+
+class Aliased(nn.Module):
+    """Has a layer under two names, and draws its weights from NumPy."""
+
+    def __init__(self, inputs, outputs, hidden):
+        super().__init__()
+        self.layer = nn.Linear(inputs, outputs)
+        self.layer.weight.data = torch.tensor(np.random.randn(outputs, inputs)).float()
+        self.net = nn.Sequential(self.layer)
+
+    def forward(self, x):
+        return self.net(x)
 
 
 class WrongShape(Residual):

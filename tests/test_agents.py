@@ -112,6 +112,17 @@ def test_a_reset_moves_every_network_toward_one_fresh_draw(algo):
         assert_same_bits(evaluated, agent.evaluated_weights())
 
 
+def test_a_users_network_repeats_with_its_seed_and_may_name_a_layer_twice():
+    first, second = (
+        train(agent_for("td3", [0], actor_network="own_networks:Aliased"), 160) for _ in range(2)
+    )
+    assert_same_bits(state_of(first), state_of(second))
+
+
+def test_updates_that_had_nothing_to_sample_are_made_up():
+    assert train(agent_for("td3", [0], envs_per_run=4, random_steps=20), 240).critic.adam.steps.item() == 220
+
+
 def test_the_penalty_costs_nothing_when_no_run_has_it():
     assert not agent_for("td3", [0, 1]).critic.terms
 

@@ -179,6 +179,13 @@ def test_a_store_of_format_1_opens_and_resumes(ray_cluster, tmp_path):
     assert_same_metrics(after[after.step == 200].reset_index(drop=True), before)
 
 
+def test_extending_a_run_whose_checkpoint_is_gone_is_refused_and_loses_nothing(tmp_path, capsys):
+    out = shutil.copytree(FORMAT_1, tmp_path / "out", ignore=shutil.ignore_patterns("checkpoints"))
+    assert main(["sweep", str(FORMAT_1 / "study.yaml"), "--steps", "400", "--out", str(out)]) == 2
+    assert "checkpoint has been deleted" in capsys.readouterr().err
+    assert Store(out).records() == Store(FORMAT_1).records()
+
+
 def test_a_store_of_a_later_format_is_refused(tmp_path):
     (tmp_path / "store.json").write_text('{"format": 2}')
     with pytest.raises(UserError, match="Upgrade rllib-ext"):

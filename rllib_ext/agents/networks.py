@@ -1,10 +1,13 @@
 """One run's networks as ordinary modules. They define the parameters' names, shapes and initial values."""
 
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -76,8 +79,8 @@ def stored_networks(run: Run, spaces: Spaces, role: Role, arrays: Mapping[str, A
     for copy in range(copies(run, role)):
         with torch.random.fork_rng(devices=[]):
             network = _construct(run, spaces, role)
-        names = network.state_dict()
-        network.load_state_dict({name: torch.tensor(arrays[f"{role}.{name}"][copy]) for name in names})
+        for name, parameter in network.named_parameters():
+            parameter.copy_(torch.tensor(arrays[f"{role}.{name}"][copy]))
         networks.append(network)
     return networks
 
@@ -108,13 +111,27 @@ def _initialise(network: MLP, init: str, output_gain: float) -> None:
         nn.init.zeros_(layer.bias)
 
 
+@contextlib.contextmanager
+def _other_generators_follow_torch() -> Iterator[None]:
+    """A user's initialiser may draw from NumPy or from `random`, and must repeat with the seed too."""
+    numpys, pythons = np.random.get_state(), random.getstate()
+    np.random.seed(torch.initial_seed() % 2**32)
+    random.seed(torch.initial_seed())
+    try:
+        yield
+    finally:
+        np.random.set_state(numpys)
+        random.setstate(pythons)
+
+
 def _users_network(name: str, inputs: int, outputs: int, hidden: Sequence[int]) -> nn.Module:
     module, _, attribute = name.partition(":")
     kind = getattr(import_user_module(module), attribute, None)
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
         raise UserError(f"{name!r} should name a subclass of torch.nn.Module, as module:Class.")
     try:
-        network = kind(inputs, outputs, hidden)
+        with _other_generators_follow_torch():
+            network = kind(inputs, outputs, hidden)
         if any(True for _ in network.buffers()) or not all(p.requires_grad for p in network.parameters()):
             raise TypeError("buffers and frozen parameters are not supported")
         shape = torch.func.vmap(network)(torch.zeros(1, 2, inputs)).shape[1:]

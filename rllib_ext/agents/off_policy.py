@@ -38,11 +38,13 @@ class OffPolicyAgent(Agent):
 
     def _target_of(self, trained: Trained) -> Pass:
         trained.target = self.model.fresh(trained.role)
+        trained.target.values.copy_(trained.stack.values)
         return make_pass(trained.target, self.settings.batch_size)
 
     def updates_at(self, step: int) -> int:
-        waited = max(self.settings.random_steps, self.period)
-        return math.floor(max(0, step - waited) * self.settings.updates_per_step + 1e-6)
+        if step <= self.period:  # nothing to sample yet: these updates are made up afterwards
+            return 0
+        return math.floor(max(0, step - self.settings.random_steps) * self.settings.updates_per_step + 1e-6)
 
     def train(self, steps: int) -> None:
         # Updates see whole periods only: the one being sampled joins the replay when it is complete.

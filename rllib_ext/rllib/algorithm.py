@@ -226,9 +226,6 @@ class PackAlgorithm(Algorithm):
         mean = mean_or_none(row.get("eval_return") for row in rows.values())
         return {ENV_RUNNER_RESULTS: {"episode_return_mean": math.nan if mean is None else mean}, "runs": rows}
 
-    def score(self) -> float:
-        return pack_score(None if p.stop else p.latest.get("eval_return") for p in self.progress)
-
     def _summary(self, result: dict[str, Any], rate: float) -> dict[str, Any]:
         train_return = mean_or_none(mean_or_none(self.progress[index].recent_returns) for index in self.live)
         sampling = {"episode_return_mean": math.nan if train_return is None else train_return}
@@ -236,7 +233,7 @@ class PackAlgorithm(Algorithm):
             "step": self.agent.step,
             "steps_per_second": rate,
             "eval_step": max(progress.latest.get("step", 0) for progress in self.progress),
-            "score": self.score(),
+            "score": pack_score(None if p.stop else p.latest.get("eval_return") for p in self.progress),
             "stopped": {
                 run.id: p.stop._asdict() for run, p in zip(self.runs, self.progress, strict=True) if p.stop
             },

@@ -1,5 +1,6 @@
 """The Learner of a pack. Its replay, networks and optimisers stay on its device."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from rllib_ext.agents.footprint import check_fits
 from rllib_ext.agents.kernels import fixed_threads
 from rllib_ext.agents.model import to_arrays
 
+logger = logging.getLogger(__name__)
 _AGENT = "agent"
 
 
@@ -25,6 +27,12 @@ class Arriving(NamedTuple):
 
 
 class PackLearner(TorchLearner):
+    def build(self) -> None:
+        if self.config.num_gpus_per_learner and not torch.cuda.is_available():  # as with a GPU's checkpoint
+            logger.warning("The config asks for a GPU and there is none here, so the Learner is on the CPU.")
+            self.config.num_gpus_per_learner = 0
+        super().build()
+
     def configure_optimizers(self) -> None:
         model = self.module[DEFAULT_MODULE_ID].model
         on_gpu = model.device.type == "cuda"

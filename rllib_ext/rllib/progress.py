@@ -62,9 +62,11 @@ class Progress:
         notes = []
         if run.algo in CAUSAL and not self.was_weighted:
             notes.append(f"Its causal weights stayed uniform, {plain}")
-        if run.settings.reset_interval and not self.was_reset:
+        if run.settings.reset_interval and not self.resets:
+            notes.append(f"It ended before its first reset, {plain}")
+        if self.resets and not self.was_reset:
             notes.append(
-                f"{'Every reset had η = 0' if self.resets else 'It ended before its first reset'}, {plain}"
+                "Every reset had η = 0, so they restarted the optimisers and left the weights alone."
             )
         if self.causal_fit_failures:
             notes.append(

@@ -192,7 +192,7 @@ class Settings(BaseModel):
         bool, About("Keep the networks of every evaluation.", per_run=True, affects_results=False)
     ] = False
     env_timeout: Annotated[
-        Positive, About("Seconds that one environment call may take.", affects_results=False)
+        Positive, Field(le=1e6), About("Seconds that one environment call may take.", affects_results=False)
     ] = 120.0
     learner_threads: Annotated[
         Count, About("Cores of each Learner. More can change the last bits.", affects_results=False)

@@ -122,6 +122,8 @@ def show_summary(ledger: Ledger) -> bool:
     for record in records:
         for remark in [*record.notes, *([f"{record.status}. {record.reason}"] if record.reason else [])]:
             remarks[remark].append(record.run_id)
+        if record.step > (asked := ledger.runs[record.run_id].last_step):
+            remarks[f"It is already past step {asked:,}, and was left as it is."].append(record.run_id)
     for remark, run_ids in remarks.items():
         say(f"{_some_of(run_ids)}: {remark}")
     statuses = Counter(record.status for record in records)

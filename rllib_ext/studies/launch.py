@@ -116,10 +116,9 @@ class Launch:
         if not search:
             self.ledger.enrol(self.study.runs)
         attributes: dict[str, Any] = {"out": self.location, "token": lock.token, "eager": self.eager}
-        attributes |= {"metric": search.metric, "floor": search.floor} if search else {}
         trainable = type("Pack", (StudyTrial,), attributes)
         left, attempts = self._left(), list[Attempt]()
-        while not lock.stopping and (left or (source and len(source.points) < source.search.samples)):
+        while not lock.stopping and (left or (source and source.undrawn)):
             attempts = self._round(trainable, source, left, lock)
             before, left = left, self._left()
             if left == before:
@@ -141,7 +140,7 @@ class Launch:
         if source:
             source.begin_round()
             packs = [planner.pack(self.study.runs, 0, source.search.samples)]
-            runs += self.study.runs * (source.search.samples - len(source.points))
+            runs += self.study.runs * source.undrawn
         else:
             packs = planner.plan(runs, left)
             say(f"Training {counted(len(runs), 'run')} in {counted(len(packs), 'pack')}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from rllib_ext.errors import UserError
 from rllib_ext.settings import Run
 from rllib_ext.store.checkpoints import Checkpoints
 from rllib_ext.store.record import RunRecord, Status
@@ -21,6 +22,11 @@ class Ledger:
         if record.status == "diverged" or (record.status == "completed" and record.step >= run.last_step):
             return None
         step = max(Checkpoints(self.store.folder(run.id)).steps(), default=0)
+        if step == 0 and record.status == "completed":
+            raise UserError(
+                f"{run.id} cannot be extended, because its checkpoint has been deleted. "
+                "Choose another --out to train it from the start."
+            )
         return step if step <= run.last_step else None
 
     def _starts(self, runs: Iterable[Run], start: Callable[[Run], int | None]) -> dict[str, int]:

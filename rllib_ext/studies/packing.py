@@ -14,6 +14,7 @@ from rllib_ext.studies.machines import Machines, Node
 
 _LARGEST_PACK = {0: 16, 1: 64}
 """By GPUs. Larger packs are no faster, and lose more when they die."""
+_MOST_PENDING = 256
 _USABLE_MEMORY = 0.8
 _PROCESS_BYTES = 0.6e9
 
@@ -85,12 +86,13 @@ class Planner:
         slots = max(self.slots(pack.runs[0]) for pack in packs)
         if self.gpus:
             return slots
-        if self.machines.promised and self.placement.pack_size:
-            return len(packs)  # the autoscaler grows only for demand that it can see
         largest = _PROCESS_BYTES + max(
             len(p.runs) * memory_bytes(p.runs[0], self.spaces(p.runs[0])) for p in packs
         )
-        return max(1, min(slots, int(sum(node.memory // largest for node in self.nodes))))
+        fitting = int(sum(node.memory // largest for node in self.nodes))
+        if self.machines.promised and fitting >= slots:  # an autoscaler grows only for demand that it can see
+            return max(slots, min(len(packs), _MOST_PENDING))
+        return max(1, min(slots, fitting))
 
     def plan(self, runs: list[Run], starts: Mapping[str, int]) -> list[Pack]:
         """Costliest first, so that the end of a study is made of short packs."""

@@ -1,8 +1,11 @@
-"""Searches a space of settings. A trial is one setting's seeds, judged on their interquartile mean."""
+"""Searches a space of settings. A trial is one setting's seeds, judged on their interquartile mean.
+
+Scores come from the store and not from the trial, which after a resume may hold only some of the seeds.
+"""
 
 import hashlib
 import json
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,8 +22,18 @@ from rllib_ext.studies.packing import Pack, Planner
 from rllib_ext.studies.study import Search, Study
 from rllib_ext.studies.tuning import PackSource
 
-Point = dict[str, Any]
-"""A `choice` is held as its index, since Optuna takes no lists."""
+
+@dataclass
+class Candidate:
+    point: dict[str, Any]
+    """As drawn. A `choice` is held as its index, since Optuna takes no lists."""
+    settings: dict[str, Any]
+    runs: list[Run]
+    """Empty if the settings do not fit together."""
+    trial_id: str
+    """What ASHA and Optuna know it by, whichever trials train it."""
+    judged: int = 0
+    """The last step whose score ASHA has seen."""
 
 
 def check_searcher(search: Search) -> None:
@@ -35,153 +48,168 @@ def check_searcher(search: Search) -> None:
 
 
 class SearchSource(PackSource):
-    """Offers the stored points that are unfinished, and then new ones until there are `samples`."""
+    """Offers the stored candidates that are unfinished, and then new ones until there are `samples`."""
 
     def __init__(self, study: Study, ledger: Ledger, planner: Planner) -> None:
         assert study.search
-        self.search, self.ledger, self.planner = study.search, ledger, planner
-        search = self.search
+        search = self.search = study.search
+        self.ledger, self.planner = ledger, planner
         identity = json.dumps([search.space, search.searcher, search.metric, search.seed, study.runs[0].id])
-        self._file, self._folder = (
-            f"{hashlib.sha256(identity.encode()).hexdigest()[:12]}.json",
-            ledger.store.root / "searches",
-        )
-        self.points: list[Point] = []
-        if self._folder.has(self._file):
-            document = self._folder.read_json(self._file)
-            check_format(document, self._file)
-            self.points = document["points"]
+        self._folder = ledger.store.root / "searches"
+        self._file = f"{hashlib.sha256(identity.encode()).hexdigest()[:12]}.json"
         self._space = {
             name: tune.choice(range(len(arguments))) if kind == "choice" else getattr(tune, kind)(*arguments)
             for name, (kind, arguments) in search.space.items()
         }
         self._last_step = max(run.last_step for run in study.runs)
-        for point in self.points:
-            self._enrol(point)
+        self.candidates: list[Candidate] = []
+        if self._folder.has(self._file):
+            document = self._folder.read_json(self._file)
+            check_format(document, self._file)
+            for point in document["points"]:
+                self._add(point)
+
+    @property
+    def undrawn(self) -> int:
+        return max(0, self.search.samples - len(self.candidates))
+
+    def _add(self, point: dict[str, Any]) -> Candidate:
+        space = self.search.space
+        settings = {name: space[name][1][v] if space[name][0] == "choice" else v for name, v in point.items()}
+        try:
+            runs = self.search.runs(settings)
+            self.planner.pack(runs, 0, self.search.samples)
+        except UserError as error:
+            say(f"Leaving out {_written(settings)}: {error}")
+            runs = []
+        stored = {run.id: record.status for run in runs if (record := self.ledger.store.record(run.id))}
+        if "pruned" in stored.values():
+            runs = [run for run in runs if run.id in stored]
+            self.ledger.runs |= {run.id: run for run in runs}
+        else:
+            self.ledger.enrol(runs)
+        self.candidates.append(Candidate(point, settings, runs, str(len(self.candidates))))
+        return self.candidates[-1]
+
+    def _scores(self, candidate: Candidate) -> dict[int, float]:
+        """At each step that all its seeds have reached. Where one has diverged or failed, it scores the floor."""
+        metric, by_run, sound = self.search.metric, [], []
+        for run in candidate.runs:
+            table = self.ledger.store.table(run.id, ["step", metric]).to_pydict()
+            by_run.append(dict(zip(table["step"], table[metric], strict=True)))
+            if self.ledger.record(run).status not in ("diverged", "failed"):
+                sound.append(set(table["step"]))
+        if not sound:
+            return {self._last_step: self.search.floor}
+        steps = sorted(step for step in set.intersection(*sound) if step <= self._last_step)
+        return {
+            step: pack_score((values.get(step) for values in by_run), self.search.floor) for step in steps
+        }
 
     def begin_round(self) -> None:
         """Tells a fresh searcher and scheduler what the store knows."""
-        search = self.search
-        self._unfinished = [point for point in self.points if self.ledger.left(self._runs(point))]
-        self._in_flight: dict[str, Point] = {}
-        self._untold: dict[int, Point] = {}
-        """Drawn in this round, by number, and waiting for a score."""
-        self._optuna = None
+        search, self._optuna, self._asha = self.search, None, None
+        self._unfinished: list[Candidate] = []
+        self._untold: list[Candidate] = []
+        self._training: dict[str, Candidate] = {}
+        """By the id of each of its runs."""
         if search.searcher == "optuna":
             from ray.tune.search.optuna import OptunaSearch
 
             space = OptunaSearch.convert_search_space(self._space)
-            self._optuna = OptunaSearch(space, "score", "max", seed=(search.seed + len(self.points)) % 2**32)
+            self._optuna = OptunaSearch(
+                space, "score", "max", seed=(search.seed + len(self.candidates)) % 2**32
+            )
         if search.scheduler == "asha":
-            # Past the last step, since a trial ends itself there, after its checkpoint.
             rungs = {"grace_period": search.grace_steps, "reduction_factor": search.reduction_factor}
-            self.scheduler = ASHAScheduler("eval_step", "score", "max", max_t=self._last_step + 1, **rungs)
-        for number, point in enumerate(self.points):
-            if point not in self._unfinished and (scores := self._scores(point)):
-                if self._optuna:
-                    self._optuna.add_evaluated_point(point, scores[max(scores)])
-                if self.scheduler:
-                    stored = SimpleNamespace(trial_id=f"stored-{number}")
-                    self.scheduler.on_trial_add(None, stored)
-                    for step, score in scores.items():
-                        self.scheduler.on_trial_result(None, stored, {"eval_step": step, "score": score})
+            self._asha = ASHAScheduler(
+                "step", "score", "max", self._last_step, stop_last_trials=False, **rungs
+            )
+        for candidate in self.candidates:
+            candidate.judged, left = 0, self.ledger.left(candidate.runs)
+            self._judge(candidate, min(left.values(), default=self._last_step))
+            if left:
+                self._unfinished.append(candidate)
+            elif self._optuna and (scores := self._scores(candidate)):
+                self._optuna.add_evaluated_point(candidate.point, scores[max(scores)])
 
-    def _settings(self, point: Point) -> dict[str, Any]:
-        space = self.search.space
-        return {name: space[name][1][v] if space[name][0] == "choice" else v for name, v in point.items()}
+    def _judge(self, candidate: Candidate, step: int) -> bool:
+        """Shows ASHA each score up to `step`, once. Returns whether it would stop the candidate."""
+        if not self._asha or step <= candidate.judged:
+            return False
+        self._asha.on_trial_add(None, candidate)
+        new = [
+            {"step": at, "score": s}
+            for at, s in self._scores(candidate).items()
+            if candidate.judged < at <= step
+        ]
+        candidate.judged = step
+        return ASHAScheduler.STOP in [self._asha.on_trial_result(None, candidate, result) for result in new]
 
-    def _runs(self, point: Point) -> list[Run]:
-        return self.search.runs(self._settings(point))
+    def should_prune(self, pack: Pack, result: dict[str, Any]) -> bool:
+        return self._judge(self._training[pack.runs[0].id], result["eval_step"])
 
-    def _enrol(self, point: Point) -> None:
-        runs = self._runs(point)
-        records = {run.id: record for run in runs if (record := self.ledger.store.record(run.id))}
-        if any(record.status == "pruned" for record in records.values()):
-            self.ledger.runs |= {run.id: run for run in runs if run.id in records}
-        else:
-            self.ledger.enrol(runs)
-
-    def _scores(self, point: Point) -> dict[int, float]:
-        """By step. A seed that has no value there scores the floor."""
-        metric, by_run = self.search.metric, []
-        for run in self._runs(point):
-            if run.id in self.ledger.runs:
-                table = self.ledger.store.table(run.id, ["step", metric]).to_pydict()
-                by_run.append(dict(zip(table["step"], table[metric], strict=True)))
-        steps = {step for values in by_run for step in values if step <= self._last_step}
-        if all(
-            self.ledger.record(run).status == "diverged"
-            for run in self._runs(point)
-            if run.id in self.ledger.runs
-        ):
-            steps.add(self._last_step)
-        return {
-            step: pack_score((values.get(step) for values in by_run), self.search.floor)
-            for step in sorted(steps)
-        }
-
-    def _draw(self, number: int) -> Point:
+    def _draw(self) -> Candidate:
+        number = len(self.candidates)
         if self._optuna:
-            return dict(self._optuna.suggest(str(number)))
-        generator = np.random.default_rng([self.search.seed, number])
-        return {
-            name: np.asarray(domain.sample(random_state=generator)).item()
-            for name, domain in self._space.items()
-        }
+            point = dict(self._optuna.suggest(str(number)))
+        else:
+            generator = np.random.default_rng([self.search.seed, number])
+            point = {
+                name: np.asarray(domain.sample(random_state=generator)).item()
+                for name, domain in self._space.items()
+            }
+        points = [*(candidate.point for candidate in self.candidates), point]
+        self._folder.write_json(self._file, {"format": FORMAT, "space": self.search.space, "points": points})
+        self._untold.append(self._add(point))
+        return self._untold[-1]
 
     def next_pack(self) -> Pack | None:
-        while self._unfinished or len(self.points) < self.search.samples:
-            point = self._unfinished.pop(0) if self._unfinished else self._new_point()
-            runs = self._runs(point)
-            if runs[0].id in self._in_flight:  # drawn twice: its one trial answers for both
+        while self._unfinished or self.undrawn:
+            candidate = self._unfinished.pop(0) if self._unfinished else self._draw()
+            if any(
+                run.id in self._training for run in candidate.runs
+            ):  # drawn twice: one trial answers for both
                 continue
-            if left := self.ledger.left(run for run in runs if run.id in self.ledger.runs):
+            if left := self.ledger.left(candidate.runs):
+                self._training |= {run.id: candidate for run in candidate.runs}
                 start = min(left.values())
-                self._in_flight[runs[0].id] = point
-                together = [run for run in runs if left.get(run.id) == start]
+                together = [run for run in candidate.runs if left.get(run.id) == start]
                 return self.planner.pack(together, start, among=self.search.samples)
-            self._tell(point)
+            self._tell(candidate)
         return None
 
-    def _new_point(self) -> Point:
-        point = self._draw(len(self.points))
-        self._untold[len(self.points)] = point
-        self.points.append(point)
-        self._folder.write_json(
-            self._file, {"format": FORMAT, "space": self.search.space, "points": self.points}
-        )
-        self._enrol(point)
-        return point
-
     def ended(self, pack: Pack, pruned_at: int | None) -> None:
+        candidate = self._training[pack.runs[0].id]
         if pruned_at is not None:
-            self.ledger.close(pack.runs, "pruned", pruned_at)
-        for key, point in list(self._in_flight.items()):
-            if pack.runs[0] in self._runs(point):
-                self._tell(self._in_flight.pop(key))
+            self.ledger.close(candidate.runs, "pruned", pruned_at)
+        for run in candidate.runs:
+            del self._training[run.id]
+        self._tell(candidate)
 
-    def _tell(self, point: Point) -> None:
-        if not self._optuna:
-            return
-        scores = self._scores(point)
-        for number in [number for number, untold in self._untold.items() if untold == point]:
-            del self._untold[number]
-            self._optuna.on_trial_complete(
-                str(number), {"score": scores[max(scores)]} if scores else None, not scores
-            )
+    def _tell(self, candidate: Candidate) -> None:
+        if self._optuna:
+            scores = self._scores(candidate)
+            for untold in [untold for untold in self._untold if untold.point == candidate.point]:
+                self._untold.remove(untold)
+                result = {"score": scores[max(scores)]} if scores else None
+                self._optuna.on_trial_complete(untold.trial_id, result, error=not scores)
 
     def show_best(self) -> None:
         """Among the settings that were trained to the end."""
-        finals = [(self._scores(point).get(self._last_step), point) for point in self.points]
-        scored = [
-            (score, point) for score, point in finals if score is not None and score > self.search.floor
+        metric, floor = self.search.metric, self.search.floor
+        finals = [
+            (self._scores(candidate).get(self._last_step, floor), candidate) for candidate in self.candidates
         ]
-        if not scored:
-            say(f"No setting reached step {self._last_step:,} with a {self.search.metric} above the floor.")
-            return
-        score, point = max(scored, key=lambda entry: entry[0])
-        settings = " ".join(f"{name}={json.dumps(value)}" for name, value in self._settings(point).items())
-        say(
-            f"Best of {len(self.points)} settings: {settings}, "
-            f"with an interquartile mean {self.search.metric} of {score:,.4g}."
-        )
+        score, best = max(finals, key=lambda entry: entry[0], default=(floor, None))
+        if best is None or score <= floor:
+            say(f"No setting reached step {self._last_step:,} with a {metric} above the floor.")
+        else:
+            say(
+                f"Best of {len(finals)} settings: {_written(best.settings)}, "
+                f"with an interquartile mean {metric} of {score:,.4g}."
+            )
+
+
+def _written(settings: dict[str, Any]) -> str:
+    return " ".join(f"{name}={json.dumps(value)}" for name, value in settings.items())

@@ -10,7 +10,7 @@ from rllib_ext.errors import UserError
 from rllib_ext.rllib.algorithm import PackAlgorithm
 from rllib_ext.rllib.algorithms import CONFIGS
 from rllib_ext.rllib.config import PackConfig
-from rllib_ext.rllib.progress import SCORE_FLOOR, Progress, pack_score
+from rllib_ext.rllib.progress import Progress
 from rllib_ext.rollouts.guard import Stop
 from rllib_ext.store.checkpoints import Checkpoints
 from rllib_ext.store.history import History
@@ -49,8 +49,6 @@ class StudyTrial(PackAlgorithm):
     out: ClassVar[str]
     token: ClassVar[str]
     eager: ClassVar[bool] = False
-    metric: ClassVar[str] = "eval_return"
-    floor: ClassVar[float] = SCORE_FLOOR
 
     iteration_limit_s = 2.0
     """Often enough to show progress and to hear a request to stop."""
@@ -177,9 +175,6 @@ class StudyTrial(PackAlgorithm):
         record.notes = self.progress[index].notes(self.runs[index]) if status == "completed" else []
         record.spaces, record.versions = self.agent.spaces.to_json(), self._versions
         record.write(self.store.folder(record.run_id))
-
-    def score(self) -> float:
-        return pack_score((None if p.stop else p.latest.get(self.metric) for p in self.progress), self.floor)
 
     def step(self) -> dict[str, Any]:
         result = super().step()

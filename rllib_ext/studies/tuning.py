@@ -1,5 +1,6 @@
 """One round of Tune: it places the packs that a source offers, and retries those that die."""
 
+import gc
 import importlib
 import os
 import re
@@ -10,7 +11,6 @@ from typing import Any
 from unittest import mock
 
 from ray import tune
-from ray.tune.schedulers import TrialScheduler
 from ray.tune.search import Searcher
 
 from rllib_ext.errors import UserError
@@ -34,16 +34,17 @@ _ENVIRONMENT = {
 class PackSource:
     """Offers the packs of a plain sweep, in order."""
 
-    scheduler: TrialScheduler | None = None
-
     def __init__(self, packs: list[Pack]) -> None:
         self._waiting = iter(packs)
 
     def next_pack(self) -> Pack | None:
         return next(self._waiting, None)
 
+    def should_prune(self, pack: Pack, result: dict[str, Any]) -> bool:
+        return False
+
     def ended(self, pack: Pack, pruned_at: int | None) -> None:
-        """The pack's trial is over; `pruned_at` is set if the scheduler stopped it."""
+        """The pack's trial is over; `pruned_at` is set if `should_prune` stopped it."""
 
 
 @dataclass
@@ -82,8 +83,7 @@ class _Feeder(Searcher):
         return describe(pack)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        attempt = self.round.attempts[trial_id]
-        self.round.source.ended(attempt.pack, None if error or result["ended_itself"] else attempt.step)
+        self.round.end(trial_id, None if error else result)
 
     def save(self, checkpoint_path: str) -> None:
         """The store is what a later command resumes from."""
@@ -111,7 +111,6 @@ class Round(tune.Callback, tune.Stopper):
         ):
             tune_config = tune.TuneConfig(
                 search_alg=_Feeder(self),
-                scheduler=self.source.scheduler,
                 num_samples=-1,
                 max_concurrent_trials=at_once,
                 trial_name_creator=self._name,
@@ -134,28 +133,30 @@ class Round(tune.Callback, tune.Stopper):
             self.attempts["eager"] = Attempt(pack, pack.start)
             trial = trainable(describe(pack))
             try:
-                while not self._hear("eager", trial.train())["done"]:
+                while not self("eager", result := trial.train()) and not result["done"]:
                     pass
             finally:
                 trial.stop()
-            self.source.ended(pack, None)
+            self.end("eager", result)
+            del trial
+            gc.collect()  # its replay must go before the next pack's comes
+
+    def end(self, trial_id: str, result: dict[str, Any] | None) -> None:
+        attempt = self.attempts[trial_id]
+        self.source.ended(attempt.pack, attempt.step if result and not result["ended_itself"] else None)
 
     @staticmethod
     def _name(trial: Any) -> str:
         return re.sub(r"[^\w.-]+", "-", f"{trial.config['algo']}_{trial.config['env']}_pack_{trial.trial_id}")
 
-    def _hear(self, trial_id: str, result: dict[str, Any]) -> dict[str, Any]:
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        """Whether to stop the trial. As a Stopper this hears every result, which as a Callback it would not."""
         attempt, self._last_news = self.attempts[trial_id], time.monotonic()
         self.bar.advance(len(attempt.pack.runs) * (result["step"] - attempt.step))
         attempt.step = result["step"]
         self.bar.report(trial_id, len(attempt.pack.runs), result)
         self._training.add(trial_id)
-        return result
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        """As a Stopper this hears every result, which as a Callback it would not."""
-        self._hear(trial_id, result)
-        return False
+        return self.source.should_prune(attempt.pack, result)
 
     def stop_all(self) -> bool:
         """After a signal, once every trial that was training has checkpointed."""
