@@ -83,6 +83,13 @@ def test_help_and_misspellings_load_neither_ray_nor_torch(arguments):
     assert "rllib_ext.cli" in names and not names & {"ray", "torch"}
 
 
+def test_a_logger_that_is_not_installed_is_refused_with_the_fix(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    (tmp_path / "study.yaml").write_text("algo: ppo\nenv: Pendulum-v1\nloggers: {wandb: {project: p}}")
+    assert main(["sweep", str(tmp_path / "study.yaml"), "--out", str(tmp_path / "out")]) == 2
+    assert "pip install wandb" in capsys.readouterr().err
+
+
 def test_a_dry_run_prints_the_plan_and_warns_of_a_slow_search(capsys, tmp_path, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     arguments = "train ace Humanoid-v4 --steps 1000 --seeds 0-3 --pack-size 2 --set preset=paper --dry-run"

@@ -147,12 +147,13 @@ def test_a_lease_on_a_uri_keeps_out_a_second_command_until_its_holder_is_gone(bu
 
 
 def test_a_full_disk_leaves_the_previous_checkpoint_usable(sweep, straight, ray_cluster, tmp_path):
+    """It fills up between one run's checkpoint and the next's."""
     full_disk = """
 import os, sys
 from rllib_ext.cli import main
 sync = os.fsync
 def fsync(descriptor):
-    if ".540.safetensors" in os.readlink(f"/proc/self/fd/{descriptor}"):
+    if "_s1_" in (path := os.readlink(f"/proc/self/fd/{descriptor}")) and ".540.safetensors" in path:
         raise OSError(28, "No space left on device")
     sync(descriptor)
 os.fsync = fsync

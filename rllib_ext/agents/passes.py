@@ -24,8 +24,8 @@ class Pass(Protocol):
     def backward(self, tape: Any, gradient: Tensor) -> None:
         """Overwrites the stack's gradient, given that of the outputs."""
 
-    def input_gradient(self, tape: Any, gradient: Tensor) -> Tensor:
-        """[R, B, inputs], summed over the copies. Leaves the stack's gradient alone."""
+    def input_gradient(self, tape: Any, gradient: Tensor, first: int) -> Tensor:
+        """Of the inputs from column `first` on, summed over the copies. Leaves the stack's gradient alone."""
 
 
 def make_pass(stack: Stack, batch_size: int, copies: int | None = None) -> Pass:
@@ -89,19 +89,18 @@ class MLPPass:
         outputs, tapes = zip(*[_forward(layers, inputs[run]) for run, layers in singles], strict=True)
         return torch.stack(outputs).unflatten(0, (-1, self.copies)), tapes
 
-    def _backward(self, tape: Any, gradient: Tensor, to_inputs: bool) -> list[Tensor]:
+    def _backward(self, tape: Any, gradient: Tensor, first_input: int | None) -> list[Tensor]:
         singles, stacked = self._groups()
         if not singles:
-            return [_backward(stacked, tape, gradient, to_inputs)]
+            return [_backward(stacked, tape, gradient, first_input)]
         work = zip(singles, tape, gradient.flatten(0, 1), strict=True)
-        return [_backward(layers, steps, part, to_inputs) for (_, layers), steps, part in work]
+        return [_backward(layers, steps, part, first_input) for (_, layers), steps, part in work]
 
     def backward(self, tape: Any, gradient: Tensor) -> None:
-        self._backward(tape, gradient, to_inputs=False)
+        self._backward(tape, gradient, None)
 
-    def input_gradient(self, tape: Any, gradient: Tensor) -> Tensor:
-        parts = self._backward(tape, gradient, to_inputs=True)
-        return torch.stack(parts).view(*gradient.shape[:3], -1).sum(1)
+    def input_gradient(self, tape: Any, gradient: Tensor, first: int) -> Tensor:
+        return torch.stack(self._backward(tape, gradient, first)).view(*gradient.shape[:3], -1).sum(1)
 
 
 def _forward(layers: list[_Layer], x: Tensor) -> tuple[Tensor, list[Any]]:
@@ -119,7 +118,9 @@ def _forward(layers: list[_Layer], x: Tensor) -> tuple[Tensor, list[Any]]:
     return x, tape
 
 
-def _backward(layers: list[_Layer], tape: list[Any], gradient: Tensor, to_inputs: bool) -> Tensor:
+def _backward(layers: list[_Layer], tape: list[Any], gradient: Tensor, first_input: int | None) -> Tensor:
+    """To the inputs from column `first_input` on, or with None to the parameters."""
+    to_inputs = first_input is not None
     for depth in reversed(range(len(layers))):
         (affine, norm, activation), (x, normalised, output) = layers[depth], tape[depth]
         if activation:
@@ -142,9 +143,11 @@ def _backward(layers: list[_Layer], tape: list[Any], gradient: Tensor, to_inputs
         if not to_inputs:
             affine.weight_gradient.copy_(product(gradient.mT, x))
             affine.bias_gradient.copy_(gradient.sum(-2))
-        if to_inputs or depth > 0:
+        if depth > 0:
             gradient = product(gradient, affine.weight)
-    return gradient
+    return (
+        product(gradient, layers[0].linear.weight[..., first_input:].contiguous()) if to_inputs else gradient
+    )
 
 
 class FunctionalPass:
@@ -167,5 +170,5 @@ class FunctionalPass:
         for name, view in self.stack.named(self.stack.gradient[:, : self.copies]).items():
             view.copy_(gradients[name])
 
-    def input_gradient(self, tape: Any, gradient: Tensor) -> Tensor:
-        return tape(gradient)[1]
+    def input_gradient(self, tape: Any, gradient: Tensor, first: int) -> Tensor:
+        return tape(gradient)[1][..., first:]

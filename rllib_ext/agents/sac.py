@@ -69,7 +69,7 @@ class SACAgent(OffPolicyAgent):
 
         first_is_least = first <= second
         by_q = torch.stack([first_is_least, ~first_is_least], 1) * (-1 / rows)
-        by_action = self.critic.network.input_gradient(critic_tape, by_q)[..., observations.shape[2] :]
+        by_action = self.critic.network.input_gradient(critic_tape, by_q, observations.shape[2])
         by_log_prob = (self.alpha[:, None] * self.weights / rows)[:, None]
         by_mean = by_action * (1 - actions.square()) + 2 * by_log_prob * actions  # ∂ log π / ∂u = 2 tanh u
         log_std = outputs[:, 0, :, actions.shape[2] :]

@@ -83,7 +83,14 @@ class ProgressBar:
         self.done += steps
 
     def report(self, trial: str, runs: int, result: dict[str, Any]) -> None:
-        self._latest[trial] = {"rate": runs * result["steps_per_second"], "result": result}
+        own = runs * result["steps_per_second"]
+        if trial in self._latest:  # smoothed as time per step, so that evaluations count for what they cost
+            own = (
+                1 / (0.8 / self._latest[trial]["rate"] + 0.2 / own)
+                if own and self._latest[trial]["rate"]
+                else own
+            )
+        self._latest[trial] = {"rate": own, "result": result}
         rate = sum(entry["rate"] for entry in self._latest.values())
         rows = [
             row for entry in self._latest.values() for row in entry["result"]["evaluation"]["runs"].values()

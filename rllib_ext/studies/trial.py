@@ -26,16 +26,26 @@ _SUITES = ("metaworld", "dm_control", "gymnasium-robotics")
 def describe(pack: Pack) -> dict[str, Any]:
     """A trial's config, which loggers show."""
     run = pack.runs[0]
-    runs = [{"seed": each.seed} | each.values for each in pack.runs]
+    shared = {name: v for name, v in run.values.items() if all(each.values[name] == v for each in pack.runs)}
+    runs = [
+        {"seed": each.seed} | {k: v for k, v in each.values.items() if k not in shared} for each in pack.runs
+    ]
     placement = {"env_runners": pack.runners, "gpus": pack.gpus}
-    return {"algo": run.algo, "env": run.env, "steps": run.steps, "runs": runs} | placement
+    return {
+        "algo": run.algo,
+        "env": run.env,
+        "steps": run.steps,
+        "settings": shared,
+        "runs": runs,
+    } | placement
 
 
 def _pack_config(description: dict[str, Any], eager: bool = False) -> PackConfig:
-    config = CONFIGS[description["algo"]]().environment(description["env"]).pack(description["runs"])
+    config = CONFIGS[description["algo"]]().environment(description["env"])
+    config.pack(description["settings"] | run for run in description["runs"])
     config.training(steps=description["steps"]).debugging(eager=eager)
     config.env_runners(num_env_runners=description["env_runners"])
-    config.resources(num_cpus_for_main_process=description["runs"][0]["learner_threads"])
+    config.resources(num_cpus_for_main_process=description["settings"]["learner_threads"])
     return config.learners(num_gpus_per_learner=description["gpus"])
 
 
