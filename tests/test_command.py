@@ -169,3 +169,9 @@ def test_a_failed_run_exits_non_zero_and_a_diverged_one_does_not(ray_cluster, tm
     assert f"At step 37, {REACH} raised RuntimeError: the arm fell off" in printed and "2 failed" in printed
     stored = sorted((record.status, record.step) for record in Store(tmp_path / "out").records())
     assert stored == [("completed", 300), ("diverged", 150), ("failed", 37), ("failed", 37)]
+
+
+def test_a_trial_that_always_dies_fails_with_the_task_and_the_cause(ray_cluster, tmp_path):
+    settings = assignments(tiny("td3") | {"env_kwargs.fault": "crash", "env_kwargs.at": 250})
+    printed = command("train", "td3", REACH, *settings, "--out", tmp_path, address=ray_cluster, code=1)
+    assert f"After step 200, the trial on {REACH} failed: its process or node was lost" in printed

@@ -1,6 +1,7 @@
 """Scores a stored policy, and records a video of it."""
 
 import contextlib
+import gc
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
@@ -71,4 +72,6 @@ def record_video(policy: StoredPolicy, path: Path, fresh: bool = False) -> None:
         {"fps": task.fps, "macro_block_size": 2} if path.suffix == ".mp4" else {"duration": 1000 / task.fps}
     )
     with replacing(path) as temporary, imageio.get_writer(temporary, **timing) as writer:  # type: ignore[arg-type]
-        _play(policy, task, 1, fresh, lambda task: writer.append_data(task.frame()))
+        _play(policy, task, 1, fresh, lambda drawn: writer.append_data(drawn.frame()))
+    del task
+    gc.collect()  # left until Python exits, the OpenGL context outlives its library and prints a traceback
