@@ -1,7 +1,6 @@
 """Scores a stored policy, and records a video of it."""
 
 import contextlib
-import gc
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
@@ -73,5 +72,5 @@ def record_video(policy: StoredPolicy, path: Path, fresh: bool = False) -> None:
     )
     with replacing(path) as temporary, imageio.get_writer(temporary, **timing) as writer:  # type: ignore[arg-type]
         _play(policy, task, 1, fresh, lambda drawn: writer.append_data(drawn.frame()))
-    del task
-    gc.collect()  # left until Python exits, the OpenGL context outlives its library and prints a traceback
+    # Gymnasium can keep the first environment alive until Python exits, when freeing its OpenGL context fails.
+    vars(task.env.unwrapped).pop("mujoco_renderer", None)
