@@ -96,13 +96,16 @@ def test_killed_trials_go_on_within_the_same_command(sweep, straight, ray_cluste
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_checkpoints_and_exits_non_zero(sweep, straight, ray_cluster, tmp_path, number):
     process, _ = sweep.start_and_hold(tmp_path, address=ray_cluster)
+    if number == signal.SIGINT:
+        process.stdout.close()  # as Ctrl-C does to a `| tee`
     process.send_signal(number)
     while not json.loads((tmp_path / ".owner").read_text())["stop"]:
         time.sleep(0.05)
     sweep.release()
-    assert "6 unfinished" in finish(process, code=1)
+    assert process.wait(timeout=400) == 1
     assert all(HELD_AT <= record.step <= 800 for record in Store(tmp_path).records())
     if number == signal.SIGTERM:
+        assert "6 unfinished" in process.stdout.read()
         command(*sweep.arguments(tmp_path), address=ray_cluster)
         assert_same_metrics(metrics_of(tmp_path), straight)
 

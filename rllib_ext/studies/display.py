@@ -1,6 +1,7 @@
 """What the command shows: the plan, a progress bar (plain lines off a terminal), and the summary."""
 
 import math
+import os
 import sys
 import time
 from collections import Counter, defaultdict
@@ -24,8 +25,11 @@ _STEPS_PER_SECOND = {0: 250, 1: 2_000}
 
 
 def say(text: str) -> None:
-    tqdm.write(text, file=sys.stdout)
-    sys.stdout.flush()
+    try:
+        tqdm.write(text, file=sys.stdout)
+        sys.stdout.flush()
+    except BrokenPipeError:  # Ctrl-C ends a `| tee` first, and the trials must still checkpoint
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def counted(count: int, noun: str) -> str:

@@ -161,7 +161,8 @@ def _stopping_on_signals(lock: Lock) -> Iterator[None]:
         if lock.stopping:
             raise KeyboardInterrupt
         lock.ask_trials_to_stop()
-        os.write(2, b"\nCheckpointing, then stopping. Interrupt again to stop at once.\n")
+        with contextlib.suppress(BrokenPipeError):
+            os.write(2, b"\nCheckpointing, then stopping. Interrupt again to stop at once.\n")
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
