@@ -50,7 +50,9 @@ class Folder:
         return isinstance(self.filesystem, fs.LocalFileSystem)
 
     def each(self, action: Callable[[Any], _Result], items: Iterable[Any]) -> list[_Result]:
-        """Maps an action that reads or writes here. Most of its time is spent waiting, so threads help."""
+        """Maps an action that reads or writes here. An object store mostly waits, so there threads help."""
+        if self.is_local:  # each thread's own malloc arena would hold on to a checkpoint's buffers
+            return list(map(action, items))
         with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
             return list(pool.map(action, items))
 
