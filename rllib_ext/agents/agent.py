@@ -104,10 +104,10 @@ class Agent(ABC):
     def _regress(self, inputs: Tensor, batch: Batch) -> None:
         """The gradient of the critics' squared error against `batch["targets"]`, and of the added terms."""
         estimates, tape = self.critic.network.forward(inputs)
-        error = estimates - batch["targets"][:, None, :, None]
-        rows = error.shape[2]
-        self.logged["critic_loss"].copy_(error.square().sum(2).sum((1, 2)) / rows)
-        self.critic.network.backward(tape, error * (2 / rows))
+        runs, _, rows, _ = estimates.shape
+        error = estimates - batch["targets"].view(runs, 1, rows, 1)
+        self.logged["critic_loss"].copy_(error.square().sum((1, 2, 3)).div_(rows))
+        self.critic.network.backward(tape, error.mul_(2 / rows))
         self._add_terms(self.critic, batch)
 
     def latest_batch(self, run: int) -> Batch:

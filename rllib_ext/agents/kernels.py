@@ -16,6 +16,7 @@ from torch.nn import functional
 
 _ONEDNN = torch.ops.mkldnn._linear_pointwise.default if torch.backends.mkldnn.is_available() else None
 _aten = torch.ops.aten
+_through_relu = _aten.threshold_backward.grad_input
 
 
 def is_eager_cpu(tensor: Tensor) -> bool:
@@ -39,11 +40,25 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, activation: str | None) -> Tensor:
     """activation(x Wᵀ + b), for a single weight matrix or a stack of them."""
-    if _ONEDNN and weight.ndim == 2 and weight.shape[0] > 1:
+    if _ONEDNN and weight.ndim == 2:
+        if weight.shape[0] == 1:
+            return activate_(functional.linear(x, weight, bias), activation)
         if activation == "relu":
             return _ONEDNN(x, weight, bias, "relu", [], "")
         return activate_(_ONEDNN(x, weight, bias, "none", [], ""), activation)
     return activate_(product(x, weight.mT).add_(bias.unsqueeze(-2)), activation)
+
+
+def linear_gradients(gradient: Tensor, x: Tensor, of_weight: Tensor, of_bias: Tensor) -> None:
+    """Writes those of a layer's parameters, from its input and the gradient of its output."""
+    if gradient.ndim == 2 and gradient.shape[1] == 1:
+        torch.mm(gradient.T, x, out=of_weight)
+    else:
+        of_weight.copy_(product(gradient.mT, x))
+    if gradient.ndim == 2:
+        torch.sum(gradient, 0, out=of_bias)
+    else:
+        of_bias.copy_(gradient.sum(-2))
 
 
 def activate_(x: Tensor, activation: str | None) -> Tensor:
@@ -56,14 +71,23 @@ def activate_(x: Tensor, activation: str | None) -> Tensor:
     return getattr(functional, f"{activation}_")(x) if activation else x
 
 
-def through_activation(gradient: Tensor, output: Tensor, activation: str) -> Tensor:
-    """The gradient before an activation, from the one after it. May overwrite `gradient`."""
+def through_layer(gradient: Tensor, weight: Tensor, x: Tensor, activation: str | None) -> Tensor:
+    """The gradient before the activation that gave a layer its input `x`, which may be overwritten."""
+    if activation == "relu" and weight.ndim == 2:  # written over what is already in the cache
+        if weight.shape[0] == 1:
+            return _through_relu(weight, x, 0, grad_input=x).mul_(gradient)
+        gradient = product(gradient, weight)
+        return _through_relu(gradient, x, 0, grad_input=gradient)
+    return _through_activation(product(gradient, weight), x, activation)
+
+
+def _through_activation(gradient: Tensor, output: Tensor, activation: str | None) -> Tensor:
     if activation == "tanh":
         return _aten.tanh_backward.default(gradient, output)
     if activation == "elu":
         return _aten.elu_backward.default(gradient, 1.0, 1.0, 1.0, True, output)
     if is_eager_cpu(gradient):
-        return _aten.threshold_backward.grad_input(gradient, output, 0, grad_input=gradient)
+        return _through_relu(gradient, output, 0, grad_input=gradient)
     return _aten.threshold_backward.default(gradient, output, 0)
 
 

@@ -73,26 +73,31 @@ class OffPolicyAgent(Agent):
         """One update on the replay's rows at positions [R, B], with noise [R, NOISES, B, actions]."""
         rows = gather(self.replay.rows, positions)
         sampled = Transitions.of(rows, self.spaces)
-        next_value = self._next_value(sampled.next_observations, noise[:, 0])
+        noises = noise.unbind(1)
+        later = self._next_value(sampled.next_observations, noises[0])
+        later.addcmul_(later, sampled.terminated, value=-1)
         batch = {
             "observations": sampled.observations,
             "actions": sampled.actions,
             "rewards": sampled.rewards,
             "terminated": sampled.terminated,
             "next_observations": sampled.next_observations,
-            "targets": sampled.rewards + self.gamma * (1 - sampled.terminated) * next_value,
+            "targets": torch.addcmul(sampled.rewards, self.gamma, later),
         }
         self._regress(rows[..., : self.spaces.observation_size + self.spaces.action_size], batch)
         self.critic.adam.step()
         if with_actor:
-            self._improve_policy(batch, noise[:, -1])
-            for trained in (self.actor, self.critic):
-                if trained.target:
-                    trained.target.values.lerp_(trained.stack.values, self.tau)
+            self._follow(self.critic)  # now, while its weights are in the cache
+            self._improve_policy(batch, noises[-1])
+            self._follow(self.actor)
+
+    def _follow(self, trained: Trained) -> None:
+        if trained.target:
+            trained.target.values.lerp_(trained.stack.values, self.tau)
 
     def _least_target_q(self, observations: Tensor, actions: Tensor) -> Tensor:
         twins = self.target_critic.forward(torch.cat([observations, actions], 2))[0]
-        return torch.minimum(twins[:, 0, :, 0], twins[:, 1, :, 0])
+        return twins.amin((1, 3))
 
     @abstractmethod
     def _next_value(self, next_observations: Tensor, noise: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from rllib_ext.agents.kernels import activate_, linear, product, through_activation
+from rllib_ext.agents.kernels import activate_, linear, linear_gradients, product, through_layer
 from rllib_ext.agents.networks import MLP
 from rllib_ext.agents.stack import Stack
 
@@ -85,16 +85,17 @@ class MLPPass:
         singles, stacked = self._groups()
         if not singles:
             return _forward(stacked, inputs.unsqueeze(1))
-        inputs = inputs.contiguous()
-        outputs, tapes = zip(*[_forward(layers, inputs[run]) for run, layers in singles], strict=True)
-        return torch.stack(outputs).unflatten(0, (-1, self.copies)), tapes
+        by_run = inputs.contiguous().unbind()
+        outputs, tapes = zip(*[_forward(layers, by_run[run]) for run, layers in singles], strict=True)
+        return torch.cat(outputs).view(len(by_run), self.copies, *outputs[0].shape), tapes
 
     def _backward(self, tape: Any, gradient: Tensor, first_input: int | None) -> list[Tensor]:
         singles, stacked = self._groups()
         if not singles:
             return [_backward(stacked, tape, gradient, first_input)]
-        work = zip(singles, tape, gradient.flatten(0, 1), strict=True)
-        return [_backward(layers, steps, part, first_input) for (_, layers), steps, part in work]
+        work = list(zip(singles, tape, gradient.flatten(0, 1).unbind(), strict=True))
+        work.reverse()  # the last forward pass is still in the cache
+        return [_backward(layers, steps, part, first_input) for (_, layers), steps, part in work][::-1]
 
     def backward(self, tape: Any, gradient: Tensor) -> None:
         self._backward(tape, gradient, None)
@@ -113,7 +114,7 @@ def _forward(layers: list[_Layer], x: Tensor) -> tuple[Tensor, list[Any]]:
             normalised = (output, standard, mean, scale)
             output = torch.addcmul(norm.bias.unsqueeze(-2), standard, norm.weight.unsqueeze(-2))
             output = activate_(output, activation)
-        tape.append((x, normalised, output))
+        tape.append((x, normalised))
         x = output
     return x, tape
 
@@ -122,9 +123,7 @@ def _backward(layers: list[_Layer], tape: list[Any], gradient: Tensor, first_inp
     """To the inputs from column `first_input` on, or with None to the parameters."""
     to_inputs = first_input is not None
     for depth in reversed(range(len(layers))):
-        (affine, norm, activation), (x, normalised, output) = layers[depth], tape[depth]
-        if activation:
-            gradient = through_activation(gradient, output, activation)
+        (affine, norm, _), (x, normalised) = layers[depth], tape.pop()
         if norm:
             raw, standard, mean, scale = normalised
             if not to_inputs:
@@ -141,10 +140,9 @@ def _backward(layers: list[_Layer], tape: list[Any], gradient: Tensor, first_inp
                 [True, False, False],
             )[0]
         if not to_inputs:
-            affine.weight_gradient.copy_(product(gradient.mT, x))
-            affine.bias_gradient.copy_(gradient.sum(-2))
+            linear_gradients(gradient, x, affine.weight_gradient, affine.bias_gradient)
         if depth > 0:
-            gradient = product(gradient, affine.weight)
+            gradient = through_layer(gradient, affine.weight, x, layers[depth - 1].activation)
     return (
         product(gradient, layers[0].linear.weight[..., first_input:].contiguous()) if to_inputs else gradient
     )

@@ -82,6 +82,7 @@ def gather(table: Tensor, positions: Tensor) -> Tensor:
     """Each run's rows of table [R, N, width] at positions [R, B]."""
     if table.is_cpu:  # copies whole rows, where `gather` would copy number by number
         runs, length, width = table.shape
-        flat = positions + torch.arange(0, runs * length, length).unsqueeze(1)
-        return table.view(-1, width).index_select(0, flat.view(-1)).view(runs, -1, width)
+        if runs > 1:
+            positions = positions + torch.arange(0, runs * length, length).unsqueeze(1)
+        return table.view(-1, width).index_select(0, positions.flatten()).view(runs, -1, width)
     return table.gather(1, positions.unsqueeze(2).expand(-1, -1, table.shape[2]))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from rllib_ext.agents.adam import Adam
 from rllib_ext.agents.model import Model
@@ -14,27 +13,25 @@ from rllib_ext.agents.terms import Batch
 
 LOG_STD_MIN, LOG_STD_MAX = -20.0, 2.0
 _LOG_DENSITY_CONSTANT = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
+_aten = torch.ops.aten
 
 
 class Sample(NamedTuple):
     actions: Tensor
     offsets: Tensor
     """σ ε, before the tanh."""
-    log_prob: Tensor
-    """log π_w = Σ_i w_i log π(a_i | s)."""
+    surprise: Tensor
+    """−log π_w = −Σ_i w_i log π(a_i | s), whose mean is the causal entropy."""
 
 
-def squashed_sample(outputs: Tensor, noise: Tensor, weights: Tensor) -> Sample:
-    """a = tanh(μ + σ ε), from the actor's outputs [..., 2A], noise [..., A] and causal weights [..., A]."""
-    mean, log_std = outputs.chunk(2, -1)
+def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor, weights: Tensor) -> Sample:
+    """a = tanh(μ + σ ε), from the halves of the actor's outputs, noise and causal weights, all [..., A]."""
     log_std = log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
-    offsets = log_std.exp() * noise
+    offsets = log_std.exp().mul_(noise)
     raw = mean + offsets
-    # log(1 − tanh² u) = 2 (log 2 − u − softplus(−2u)), which stays finite where the tanh saturates.
-    log_probs = (
-        2 * (raw + functional.softplus(-2 * raw)) - 0.5 * noise.square() - log_std - _LOG_DENSITY_CONSTANT
-    )
-    return Sample(raw.tanh(), offsets, (weights * log_probs).sum(-1))
+    # log(1 − tanh² u) = 2 (log 2 − log(eᵘ + e⁻ᵘ)), which stays finite where the tanh saturates.
+    surprises = log_std.addcmul_(noise, noise, value=0.5).sub_(torch.logaddexp(raw, -raw), alpha=2)
+    return Sample(raw.tanh_(), offsets, surprises.add_(_LOG_DENSITY_CONSTANT).mul_(weights).sum(-1))
 
 
 class SACAgent(OffPolicyAgent):
@@ -52,36 +49,39 @@ class SACAgent(OffPolicyAgent):
         self.optimisers.append(self.temperature)
 
     def _next_value(self, next_observations: Tensor, noise: Tensor) -> Tensor:
-        outputs = self.actor.network.forward(next_observations)[0][:, 0]
-        sample = squashed_sample(outputs, noise, self.weights[:, None])
-        return self._least_target_q(next_observations, sample.actions) - self.alpha[:, None] * sample.log_prob
+        outputs = self.actor.network.forward(next_observations)[0].squeeze(1)
+        actions, _, surprise = squashed_sample(*outputs.chunk(2, 2), noise, self.weights.unsqueeze(1))
+        return self._least_target_q(next_observations, actions).addcmul_(self.alpha.unsqueeze(1), surprise)
 
     def _improve_policy(self, batch: Batch, noise: Tensor) -> None:
         """Descends mean(α log π_w(a|s) − min_j Q_j(s, a)), and then the temperature's loss."""
-        observations, rows = batch["observations"], noise.shape[1]
+        observations, weights = batch["observations"], self.weights.unsqueeze(1)
         outputs, actor_tape = self.actor.network.forward(observations)
-        actions, offsets, log_prob = squashed_sample(outputs[:, 0], noise, self.weights[:, None])
+        mean, log_std = outputs.squeeze(1).chunk(2, 2)
+        actions, offsets, surprise = squashed_sample(mean, log_std, noise, weights)
         twins, critic_tape = self.critic.network.forward(torch.cat([observations, actions], 2))
-        first, second = twins.unbind(1)
-        entropy = -log_prob.mean(1)
+        least, twin = twins.min(1, keepdim=True)
+        entropy = surprise.mean(1)
         self.logged["policy_entropy"].copy_(entropy)
-        self.logged["actor_loss"].copy_(-self.alpha * entropy - torch.minimum(first, second).mean((1, 2)))
+        self.logged["actor_loss"].copy_(least.mean((1, 2, 3)).addcmul_(self.alpha, entropy).neg_())
 
-        first_is_least = first <= second
-        by_q = torch.stack([first_is_least, ~first_is_least], 1) * (-1 / rows)
+        # The gradients are of one row's α H + Q, until the last line makes them the mean loss's.
+        by_q = torch.zeros_like(twins).scatter_(1, twin, 1.0)
         by_action = self.critic.network.input_gradient(critic_tape, by_q, observations.shape[2])
-        by_log_prob = (self.alpha[:, None] * self.weights / rows)[:, None]
-        by_mean = by_action * (1 - actions.square()) + 2 * by_log_prob * actions  # ∂ log π / ∂u = 2 tanh u
-        log_std = outputs[:, 0, :, actions.shape[2] :]
-        by_log_std = (by_mean * offsets - by_log_prob) * ((log_std >= LOG_STD_MIN) & (log_std <= LOG_STD_MAX))
-        self.actor.network.backward(actor_tape, torch.cat([by_mean, by_log_std], 2).unsqueeze(1))
+        bonus = self.alpha.view(-1, 1, 1) * weights
+        by_mean = _aten.tanh_backward.default(by_action, actions)
+        by_mean.addcmul_(bonus, actions, value=-2)  # ∂ log π / ∂u = 2 tanh u
+        by_log_std = torch.addcmul(bonus, by_mean, offsets)
+        by_log_std = _aten.hardtanh_backward.default(by_log_std, log_std, LOG_STD_MIN, LOG_STD_MAX)
+        by_output = torch.cat([by_mean, by_log_std], 2).mul_(-1 / noise.shape[1])
+        self.actor.network.backward(actor_tape, by_output.unsqueeze(1))
         self._add_terms(self.actor, batch)
         self.actor.adam.step()
 
         # −log α · (log π_w + target entropy), with a target of −dim(A)
-        self.temperature.gradient.copy_((entropy + actions.shape[2]).view(-1, 1, 1))
+        self.temperature.gradient.copy_(entropy.add_(noise.shape[2]).view(-1, 1, 1))
         self.temperature.step()
-        self.alpha.copy_(self._initial_alpha * self.temperature.values.view(-1).exp())
+        self.alpha.copy_(self.temperature.values.view(-1).exp().mul_(self._initial_alpha))
 
     def tensors(self) -> dict[str, Tensor]:
         parts = ("values", "mean", "square", "steps")
