@@ -1,3 +1,4 @@
+import math
 import os
 from pathlib import Path
 
@@ -21,3 +22,11 @@ def ray_cluster():
 
     with connected(Path(__file__).parent, Node(cpus=4, gpus=0, memory=8e9), dashboard=False):
         yield ray.get_runtime_context().gcs_address
+
+
+@pytest.fixture(params=["numpy", "onednn"])
+def library(request, monkeypatch):
+    """Which of them multiplies a CPU's large matrices depends on the machine, so test both."""
+    least = 0 if request.param == "onednn" else math.inf
+    for threshold in ("_LARGE", "_HUGE"):
+        monkeypatch.setattr(f"rllib_ext.agents.recorder.{threshold}", least)

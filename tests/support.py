@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from rllib_ext.agents.arithmetic import fixed_threads
 from rllib_ext.agents.catalog import make_agent
-from rllib_ext.agents.kernels import fixed_threads
 from rllib_ext.agents.model import Model, of_runs, to_arrays
 from rllib_ext.envs import check_task, make_task
 from rllib_ext.envs.watchdog import Watchdog

@@ -36,6 +36,7 @@ def test_changing_one_run_leaves_the_others_bit_for_bit(algo):
     )
 
 
+@pytest.mark.usefixtures("library")
 @pytest.mark.parametrize("algo", ALGOS)
 def test_on_a_cpu_the_pack_size_changes_no_bit_at_default_sizes(algo):
     sizes = (
@@ -46,6 +47,15 @@ def test_on_a_cpu_the_pack_size_changes_no_bit_at_default_sizes(algo):
         train(agent_for(algo, seeds, "HalfCheetah-v4", **sizes), steps) for seeds in ([2], [0, 1, 2])
     )
     assert_same_bits(state_of(alone, 0), state_of(packed, 2))
+
+
+@pytest.mark.usefixtures("library")
+@pytest.mark.parametrize("algo", ["ace", "td3"])
+@pytest.mark.parametrize("hidden", [[7, 5], [251, 255]])
+def test_a_runs_place_in_its_pack_changes_no_bit_at_odd_sizes(algo, hidden):
+    sizes = {"hidden": hidden, "batch_size": 51, "activation": "elu-relu"}
+    first, last = (train(agent_for(algo, seeds, **sizes), 110) for seeds in ([2, 0, 1], [0, 1, 2]))
+    assert_same_bits(state_of(first, 0), state_of(last, 2))
 
 
 @pytest.mark.parametrize("algo", ALGOS)

@@ -167,6 +167,7 @@ def off_policy_inputs(agent, seed):
     return torch.randint(300, shape, generator=generator), noise
 
 
+@pytest.mark.usefixtures("library")
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("algo", ["ace", "td3"])
 def test_off_policy_update_equals_the_reference(algo, shape):
@@ -249,6 +250,7 @@ class PlainPPO(Reference):
         self.seen.append(rollout.observations)
 
 
+@pytest.mark.usefixtures("library")
 @pytest.mark.parametrize("shape", ["small", "large", "users' own"])
 @pytest.mark.parametrize(("env", "envs_per_run"), [(REACH, 1), (REACH, 4), ("CartPole-v1", 2)])
 def test_ppo_update_equals_the_reference(env, envs_per_run, shape):
@@ -262,6 +264,14 @@ def test_ppo_update_equals_the_reference(env, envs_per_run, shape):
     for index, reference in enumerate(references):
         assert reference.clips
         reference.assert_matches(state_of(agent, index))
+
+
+def test_ppo_equals_the_reference_when_a_rollout_is_one_batch():
+    agent = agent_for("ppo", MEMBERS, batch_size=128, init="torch")
+    reference, rows = PlainPPO(agent, 1), random_rows(agent, agent.period)
+    agent.absorb(rows)
+    reference.update(Transitions.of(torch.tensor(rows[1]).double(), agent.spaces))
+    reference.assert_matches(state_of(agent, 1))
 
 
 def test_causal_sac_with_uniform_weights_is_sac():

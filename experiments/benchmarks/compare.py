@@ -149,13 +149,15 @@ def limit() -> None:
     """The core's best rate of float32 products, by the fastest routine that we know."""
     import torch
 
-    from rllib_ext.agents.kernels import fixed_threads, product
+    from rllib_ext.agents.arithmetic import fixed_threads
+    from rllib_ext.agents.recorder import Recorder
 
-    matrix, times = torch.randn(1024, 1024), []
+    matrix, recorder, times = torch.randn(1024, 1024), Recorder(), []
     with fixed_threads(1):
-        for _ in range(30):
+        recorder.product(matrix, matrix)
+        for _ in range(100):
             began = time.perf_counter()
-            product(matrix, matrix)
+            recorder.run()
             times.append(time.perf_counter() - began)
     flops = 2 * 1024**3 / min(times)
     print(f"\nOne core multiplies matrices at {flops / 1e9:.0f} GFLOP/s.", end=" ")

@@ -10,9 +10,9 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from rllib_ext.agents.arithmetic import fixed_threads, update_arithmetic
 from rllib_ext.agents.catalog import make_agent
 from rllib_ext.agents.graph import Captured
-from rllib_ext.agents.kernels import fixed_threads, update_arithmetic
 from rllib_ext.agents.model import Model
 from rllib_ext.agents.terms import by_products
 from rllib_ext.envs import make_task

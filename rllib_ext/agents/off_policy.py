@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rllib_ext.agents.agent import Agent, Trained
-from rllib_ext.agents.kernels import update_arithmetic
+from rllib_ext.agents.arithmetic import update_arithmetic
 from rllib_ext.agents.model import Model
 from rllib_ext.agents.passes import Pass, make_pass
 from rllib_ext.agents.replay import Transitions, gather

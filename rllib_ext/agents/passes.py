@@ -4,22 +4,25 @@ The built-in network's backward pass is written out, which spares autograd's boo
 be compiled whole. A user's network goes through `torch.func`. Shapes: R runs, K copies, B rows.
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from rllib_ext.agents.kernels import activate_, linear, linear_gradients, product, through_layer
+from rllib_ext.agents.kernels import Kernels, activate_, is_eager_cpu
 from rllib_ext.agents.networks import MLP
+from rllib_ext.agents.recorder import Recorder
 from rllib_ext.agents.stack import Stack
 
+_AT_ONCE = Kernels()
 _LARGE_PRODUCT = 2**21
 """From this many multiplications in a layer, a CPU is faster one network at a time, all of it in cache."""
 
 
 class Pass(Protocol):
     def forward(self, inputs: Tensor) -> tuple[Tensor, Any]:
-        """[R, B, inputs] -> ([R, K, B, outputs], a tape for one backward pass)."""
+        """[R, B, inputs] -> ([R, K, B, outputs], a tape for one backward pass before the next forward)."""
 
     def backward(self, tape: Any, gradient: Tensor) -> None:
         """Overwrites the stack's gradient, given that of the outputs."""
@@ -49,17 +52,19 @@ class _Layer(NamedTuple):
     activation: str | None
 
 
+_Place = tuple[int | slice, int | slice]
+"""Runs and copies."""
+_Tape = list[tuple[_Layer, Tensor, list[Tensor]]]
+"""Each layer, with its input and what its normalisation keeps."""
+
+
 class MLPPass:
     def __init__(self, stack: Stack, batch_size: int, copies: int) -> None:
-        self.stack, self.copies = stack, copies
+        self.stack, self.batch_size, self.copies = stack, batch_size, copies
         self.activations: list[str | None] = [*stack.template.activations, None]  # type: ignore[misc]
-        largest = max(matrix[0, 0].numel() for matrix in stack.matrices(stack.values))
-        one_at_a_time = stack.values.is_cpu and batch_size * largest >= _LARGE_PRODUCT
-        runs = range(len(stack.values)) if one_at_a_time else ()
-        self._singles = [(run, self._layers(run, copy)) for run in runs for copy in range(copies)]
-        self._stacked = self._layers(slice(None), slice(copies))
 
     def _layers(self, run: int | slice, copy: int | slice) -> list[_Layer]:
+        # The compiler must see these views being taken, or it would treat them as unrelated inputs.
         values, gradient = self.stack.named(self.stack.values), self.stack.named(self.stack.gradient)
 
         def affine(name: str) -> _Affine:
@@ -75,77 +80,109 @@ class MLPPass:
             for i, activation in enumerate(self.activations)
         ]
 
-    def _groups(self) -> tuple[list[tuple[int, list[_Layer]]], list[_Layer]]:
-        # The compiler must see the views being taken, or it would treat them as unrelated inputs.
-        if torch.compiler.is_compiling():
-            return [], self._layers(slice(None), slice(self.copies))
-        return self._singles, self._stacked
+    def _record(self, rows: int) -> "_Recording":
+        matrices = self.stack.matrices(self.stack.values)
+        runs, _, _, inputs = matrices[0].shape
+        places: list[_Place] = [(slice(None), slice(self.copies))]
+        if self.batch_size * max(matrix[0, 0].numel() for matrix in matrices) >= _LARGE_PRODUCT:
+            places = [(run, copy) for run in range(runs) for copy in range(self.copies)]
+        networks = [(place, self._layers(*place)) for place in places]
+        return _Recording(networks, torch.zeros(runs, rows, inputs), self.copies)
+
+    @cached_property
+    def _usual(self) -> "_Recording":
+        return self._record(self.batch_size)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Any]:
-        singles, stacked = self._groups()
-        if not singles:
-            return _forward(stacked, inputs.unsqueeze(1))
-        by_run = inputs.contiguous().unbind()
-        outputs, tapes = zip(*[_forward(layers, by_run[run]) for run, layers in singles], strict=True)
-        return torch.cat(outputs).view(len(by_run), self.copies, *outputs[0].shape), tapes
-
-    def _backward(self, tape: Any, gradient: Tensor, first_input: int | None) -> list[Tensor]:
-        singles, stacked = self._groups()
-        if not singles:
-            return [_backward(stacked, tape, gradient, first_input)]
-        work = list(zip(singles, tape, gradient.flatten(0, 1).unbind(), strict=True))
-        work.reverse()  # the last forward pass is still in the cache
-        return [_backward(layers, steps, part, first_input) for (_, layers), steps, part in work][::-1]
+        if is_eager_cpu(inputs):
+            recording = self._usual if inputs.shape[1] == self.batch_size else self._record(inputs.shape[1])
+            return recording.forward(inputs), recording
+        return _forward(_AT_ONCE, self._layers(slice(None), slice(self.copies)), inputs.unsqueeze(1))
 
     def backward(self, tape: Any, gradient: Tensor) -> None:
-        self._backward(tape, gradient, None)
+        if isinstance(tape, _Recording):
+            tape.backward(gradient, None)
+        else:
+            _backward(_AT_ONCE, tape, gradient, None)
 
     def input_gradient(self, tape: Any, gradient: Tensor, first: int) -> Tensor:
-        return torch.stack(self._backward(tape, gradient, first)).view(*gradient.shape[:3], -1).sum(1)
+        if isinstance(tape, _Recording):
+            return torch.stack(tape.backward(gradient, first)).view(*gradient.shape[:3], -1).sum(1)
+        return _backward(_AT_ONCE, tape, gradient, first).sum(1)
 
 
-def _forward(layers: list[_Layer], x: Tensor) -> tuple[Tensor, list[Any]]:
+class _Recording:
+    """The passes of some networks over one buffer of inputs, each recorded when it is first wanted."""
+
+    def __init__(self, networks: list[tuple[_Place, list[_Layer]]], inputs: Tensor, copies: int) -> None:
+        self._inputs, self._forward = inputs, Recorder()
+        shared = inputs.unsqueeze(1).expand(-1, copies, -1, -1)
+        self._places = [place for place, _ in networks]
+        passes = [_forward(self._forward, layers, shared[place]) for place, layers in networks]
+        self._outputs, self._tapes = zip(*passes, strict=True)
+        self._gradient = inputs.new_zeros(*shared.shape[:3], self._outputs[0].shape[-1])
+        self._backwards: dict[int | None, tuple[Recorder, list[Tensor]]] = {}
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        self._inputs.copy_(inputs)
+        self._forward.run()
+        return torch.cat(self._outputs).view_as(self._gradient)
+
+    def backward(self, gradient: Tensor, first_input: int | None) -> list[Tensor]:
+        if first_input not in self._backwards:
+            recorder = Recorder()
+            work = reversed([*zip(self._places, self._tapes, strict=True)])  # the last is still in the cache
+            results = [_backward(recorder, tape, self._gradient[place], first_input) for place, tape in work]
+            self._backwards[first_input] = (recorder, results[::-1])
+        recorder, results = self._backwards[first_input]
+        self._gradient.copy_(gradient)
+        recorder.run()
+        return results
+
+
+def _forward(kernels: Kernels, layers: list[_Layer], x: Tensor) -> tuple[Tensor, _Tape]:
     tape = []
-    for affine, norm, activation in layers:
-        output = linear(x, affine.weight, affine.bias, None if norm else activation)
-        normalised = None
+    for layer in layers:
+        affine, norm, activation = layer
+        output = kernels.linear(x, affine.weight, affine.bias, None if norm else activation)
+        normalised = []
         if norm:
-            standard, mean, scale = torch.native_layer_norm(output, output.shape[-1:], None, None, 1e-5)
-            normalised = (output, standard, mean, scale)
-            output = torch.addcmul(norm.bias.unsqueeze(-2), standard, norm.weight.unsqueeze(-2))
-            output = activate_(output, activation)
-        tape.append((x, normalised))
+            raw = output
+            output, *statistics = kernels.call(_normalise, raw, norm, activation)
+            normalised = [raw, *statistics]
+        tape.append((layer, x, normalised))
         x = output
     return x, tape
 
 
-def _backward(layers: list[_Layer], tape: list[Any], gradient: Tensor, first_input: int | None) -> Tensor:
+def _backward(kernels: Kernels, tape: _Tape, gradient: Tensor, first_input: int | None) -> Tensor:
     """To the inputs from column `first_input` on, or with None to the parameters."""
     to_inputs = first_input is not None
-    for depth in reversed(range(len(layers))):
-        (affine, norm, _), (x, normalised) = layers[depth], tape.pop()
+    for depth in reversed(range(len(tape))):
+        (affine, norm, _), x, normalised = tape[depth]
         if norm:
-            raw, standard, mean, scale = normalised
-            if not to_inputs:
-                norm.weight_gradient.copy_((gradient * standard).sum(-2))
-                norm.bias_gradient.copy_(gradient.sum(-2))
-            gradient = torch.ops.aten.native_layer_norm_backward(
-                gradient * norm.weight.unsqueeze(-2),
-                raw,
-                raw.shape[-1:],
-                mean,
-                scale,
-                None,
-                None,
-                [True, False, False],
-            )[0]
+            [gradient] = kernels.call(_through_norm, gradient, norm, normalised, to_inputs)
         if not to_inputs:
-            linear_gradients(gradient, x, affine.weight_gradient, affine.bias_gradient)
+            kernels.write_gradients(gradient, x, affine.weight_gradient, affine.bias_gradient)
         if depth > 0:
-            gradient = through_layer(gradient, affine.weight, x, layers[depth - 1].activation)
-    return (
-        product(gradient, layers[0].linear.weight[..., first_input:].contiguous()) if to_inputs else gradient
-    )
+            gradient = kernels.through_layer(gradient, affine.weight, x, tape[depth - 1][0].activation)
+    return kernels.product(gradient, affine.weight[..., first_input:]) if to_inputs else gradient
+
+
+def _normalise(raw: Tensor, norm: _Affine, activation: str | None) -> list[Tensor]:
+    standard, mean, scale = torch.native_layer_norm(raw, raw.shape[-1:], None, None, 1e-5)
+    output = torch.addcmul(norm.bias.unsqueeze(-2), standard, norm.weight.unsqueeze(-2))
+    return [activate_(output, activation), standard, mean, scale]
+
+
+def _through_norm(gradient: Tensor, norm: _Affine, normalised: list[Tensor], to_inputs: bool) -> list[Tensor]:
+    raw, standard, mean, scale = normalised
+    if not to_inputs:
+        norm.weight_gradient.copy_((gradient * standard).sum(-2))
+        norm.bias_gradient.copy_(gradient.sum(-2))
+    scaled, wanted = gradient * norm.weight.unsqueeze(-2), [True, False, False]
+    backward = torch.ops.aten.native_layer_norm_backward
+    return [backward(scaled, raw, raw.shape[-1:], mean, scale, None, None, wanted)[0]]
 
 
 class FunctionalPass:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rllib_ext.agents.agent import Agent, Trained
-from rllib_ext.agents.kernels import update_arithmetic
+from rllib_ext.agents.arithmetic import update_arithmetic
 from rllib_ext.agents.model import Arrays, Model, to_arrays
 from rllib_ext.agents.replay import Transitions, action_width, gather
 from rllib_ext.agents.streams import Purpose, stream

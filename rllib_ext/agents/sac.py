@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rllib_ext.agents.adam import Adam
 from rllib_ext.agents.model import Model
@@ -29,8 +30,11 @@ def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor, weights: Tenso
     log_std = log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
     offsets = log_std.exp().mul_(noise)
     raw = mean + offsets
-    # log(1 − tanh² u) = 2 (log 2 − log(eᵘ + e⁻ᵘ)), which stays finite where the tanh saturates.
-    surprises = log_std.addcmul_(noise, noise, value=0.5).sub_(torch.logaddexp(raw, -raw), alpha=2)
+    # log(1 − tanh² u) = 2 (log 2 − u + log sigmoid 2u), which stays finite where the tanh saturates.
+    # Softplus would do, but rounds the end of a tensor differently, and so the last run of a pack.
+    surprises = log_std.addcmul_(noise, noise, value=0.5).sub_(
+        raw - functional.logsigmoid(raw + raw), alpha=2
+    )
     return Sample(raw.tanh_(), offsets, surprises.add_(_LOG_DENSITY_CONSTANT).mul_(weights).sum(-1))
 
 
@@ -49,8 +53,8 @@ class SACAgent(OffPolicyAgent):
         self.optimisers.append(self.temperature)
 
     def _next_value(self, next_observations: Tensor, noise: Tensor) -> Tensor:
-        outputs = self.actor.network.forward(next_observations)[0].squeeze(1)
-        actions, _, surprise = squashed_sample(*outputs.chunk(2, 2), noise, self.weights.unsqueeze(1))
+        mean, log_std = self.actor.network.forward(next_observations)[0].squeeze(1).chunk(2, 2)
+        actions, _, surprise = squashed_sample(mean, log_std, noise, self.weights.unsqueeze(1))
         return self._least_target_q(next_observations, actions).addcmul_(self.alpha.unsqueeze(1), surprise)
 
     def _improve_policy(self, batch: Batch, noise: Tensor) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import imageio.v2 as imageio
 
-from rllib_ext.agents.kernels import fixed_threads
+from rllib_ext.agents.arithmetic import fixed_threads
 from rllib_ext.agents.streams import Purpose
 from rllib_ext.deploy.output import replacing
 from rllib_ext.deploy.stored import StoredPolicy

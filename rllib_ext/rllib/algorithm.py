@@ -13,7 +13,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from rllib_ext.agents.agent import Agent
-from rllib_ext.agents.kernels import fixed_threads
+from rllib_ext.agents.arithmetic import fixed_threads
 from rllib_ext.agents.model import Arrays
 from rllib_ext.agents.streams import Purpose
 from rllib_ext.envs import check_task

@@ -10,9 +10,9 @@ import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
+from rllib_ext.agents.arithmetic import fixed_threads
 from rllib_ext.agents.catalog import make_agent
 from rllib_ext.agents.footprint import check_fits
-from rllib_ext.agents.kernels import fixed_threads
 from rllib_ext.agents.model import to_arrays
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from rllib_ext.agents.kernels import fixed_threads
+from rllib_ext.agents.arithmetic import fixed_threads
 from rllib_ext.agents.model import Arrays, Model, of_runs, to_arrays
 from rllib_ext.envs import Spaces
 from rllib_ext.errors import UserError

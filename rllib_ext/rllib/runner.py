@@ -13,7 +13,7 @@ from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.utils import force_list
 from ray.rllib.utils.checkpoints import Checkpointable
 
-from rllib_ext.agents.kernels import fixed_threads
+from rllib_ext.agents.arithmetic import fixed_threads
 from rllib_ext.agents.model import Arrays
 from rllib_ext.agents.streams import Purpose
 from rllib_ext.envs import Task, make_task

@@ -175,7 +175,8 @@ class Evaluator:
         bonuses = np.zeros(len(states))
         if run.algo in SOFT:
             drawn = torch.from_numpy(noise[: len(states)])
-            sample = squashed_sample(*outputs.chunk(2, 1), drawn, torch.tensor(weights["causal_weights"]))
+            mean, log_std = outputs.chunk(2, 1)
+            sample = squashed_sample(mean, log_std, drawn, torch.tensor(weights["causal_weights"]))
             bonuses = weights["alpha"] * sample.surprise.numpy()
         estimates = critic_estimates(run, self.spaces, weights, observations, actions)
         return BiasRollout(Trajectory(np.array(rewards), estimates, bonuses, terminated), time_limit)

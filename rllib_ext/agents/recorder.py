@@ -1,0 +1,97 @@
+"""A CPU's kernels. They compute nothing when called: each notes its work on fixed buffers, to be run many times.
+
+A large product pushes the interpreter out of the cache, so every view, allocation and Python call between two of them
+costs several times what it does in a tight loop. A recording has none of those.
+"""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rllib_ext.agents.kernels import Kernels, activate_, activation_backward
+
+_LARGE, _HUGE = 2**22, 2**27
+"""Multiplications in a product."""
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    """NumPy's BLAS is the quicker to call, and on AMD cores both reach twice the rate of torch's `matmul`.
+
+    oneDNN wins on huge products, on several threads, and where OpenBLAS is held to an older core's instructions.
+    """
+    if left.ndim > 2 or 1 in (*left.shape, *right.shape) or not torch.backends.mkldnn.is_available():
+        return False
+    is_handicapped = torch.get_num_threads() > 1 or "OPENBLAS_CORETYPE" in os.environ
+    return left.numel() * right.shape[1] >= (_LARGE if is_handicapped else _HUGE)
+
+
+def _onednn(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, fused: str = "none"
+) -> Callable[[], Tensor]:
+    return partial(torch.ops.mkldnn._linear_pointwise.default, x, weight, bias, fused, [], "")
+
+
+def _result_of(left: Tensor, right: Tensor) -> Tensor:
+    return left.new_zeros(*left.shape[:-1], right.shape[-1])
+
+
+class Recorder(Kernels):
+    def __init__(self) -> None:
+        self._steps: list[Callable[[], object]] = []
+        self._scratch: dict[torch.Size, Tensor] = {}
+
+    def run(self) -> None:
+        for step in self._steps:
+            step()
+
+    def call(self, function: Callable[..., list[Tensor]], *arguments: Any) -> list[Tensor]:
+        results = function(*arguments)  # for their shapes
+        self._steps.append(lambda: torch._foreach_copy_(results, function(*arguments)))
+        return results
+
+    def _multiply(self, left: Tensor, right: Tensor, into: Tensor) -> Tensor:
+        if left.shape[-1] == 1:
+            self._steps.append(partial(torch.mul, left, right, out=into))
+        elif _suits_onednn(left, right):
+            multiply = _onednn(left, right.T)
+            self._steps.append(lambda: into.copy_(multiply()))
+        else:
+            self._steps.append(partial(np.matmul, left.numpy(), right.numpy(), into.numpy()))
+        return into
+
+    def product(self, left: Tensor, right: Tensor) -> Tensor:
+        return self._multiply(left, right, _result_of(left, right))
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor, activation: str | None) -> Tensor:
+        if activation == "relu" and _suits_onednn(x, weight.mT):
+            output, layer = _result_of(x, weight.T), _onednn(x, weight, bias, "relu")
+            self._steps.append(lambda: output.copy_(layer()))
+            return output
+        output = self.product(x, weight.mT)
+        self._steps.append(partial(output.add_, bias.unsqueeze(-2)))
+        if activation == "tanh":  # ten times as fast as torch's
+            self._steps.append(partial(np.tanh, output.numpy(), output.numpy()))
+        elif activation == "relu":
+            self._steps.append(output.relu_)
+        elif activation:  # ELU rounds the end of a tensor differently, so each network must have its own end
+            self._steps += [
+                partial(activate_, own, activation) for own in output.view(-1, *output.shape[-2:])
+            ]
+        return output
+
+    def write_gradients(self, gradient: Tensor, x: Tensor, of_weight: Tensor, of_bias: Tensor) -> None:
+        self._steps.append(partial(torch.sum, gradient, -2, out=of_bias))
+        self._multiply(gradient.mT, x, of_weight)
+
+    def through_layer(self, gradient: Tensor, weight: Tensor, x: Tensor, activation: str | None) -> Tensor:
+        after = self._scratch.setdefault(
+            x.shape, torch.empty_like(x)
+        )  # one for all, so it stays in the cache
+        operator, arguments = activation_backward(activation, self._multiply(gradient, weight, after), x)
+        self._steps.append(partial(operator.grad_input, *arguments, grad_input=x))
+        return x
