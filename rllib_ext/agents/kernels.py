@@ -35,7 +35,7 @@ class Kernels:
     """Each works on one network's matrices, or on stacks of them."""
 
     def call(self, function: Callable[..., list[Tensor]], *arguments: Any) -> list[Tensor]:
-        """For a function that leaves its arguments alone."""
+        """Any other work, which must be harmless to do twice."""
         return function(*arguments)
 
     def product(self, left: Tensor, right: Tensor) -> Tensor:

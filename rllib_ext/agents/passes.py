@@ -1,20 +1,23 @@
 """Forward and backward passes through a stack of networks.
 
-The built-in network's backward pass is written out, which spares autograd's bookkeeping and lets one function
-be compiled whole. A user's network goes through `torch.func`. Shapes: R runs, K copies, B rows.
+The built-in network takes `backprop`, and a user's goes through `torch.func`. Shapes: R runs, K copies, B rows.
 """
 
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from rllib_ext.agents.kernels import Kernels, activate_, is_eager_cpu
+from rllib_ext.agents import backprop
+from rllib_ext.agents.backprop import Affine, Layer
+from rllib_ext.agents.kernels import Kernels, is_eager_cpu
 from rllib_ext.agents.networks import MLP
 from rllib_ext.agents.recorder import Recorder
 from rllib_ext.agents.stack import Stack
 
+_Place = tuple[int | slice, int | slice]
+"""Runs and copies."""
 _AT_ONCE = Kernels()
 _LARGE_PRODUCT = 2**21
 """From this many multiplications in a layer, a CPU is faster one network at a time, all of it in cache."""
@@ -39,40 +42,21 @@ def make_pass(stack: Stack, batch_size: int, copies: int | None = None) -> Pass:
     )
 
 
-class _Affine(NamedTuple):
-    weight: Tensor
-    bias: Tensor
-    weight_gradient: Tensor
-    bias_gradient: Tensor
-
-
-class _Layer(NamedTuple):
-    linear: _Affine
-    norm: _Affine | None
-    activation: str | None
-
-
-_Place = tuple[int | slice, int | slice]
-"""Runs and copies."""
-_Tape = list[tuple[_Layer, Tensor, list[Tensor]]]
-"""Each layer, with its input and what its normalisation keeps."""
-
-
 class MLPPass:
     def __init__(self, stack: Stack, batch_size: int, copies: int) -> None:
         self.stack, self.batch_size, self.copies = stack, batch_size, copies
         self.activations: list[str | None] = [*stack.template.activations, None]  # type: ignore[misc]
 
-    def _layers(self, run: int | slice, copy: int | slice) -> list[_Layer]:
+    def _layers(self, run: int | slice, copy: int | slice) -> list[Layer]:
         # The compiler must see these views being taken, or it would treat them as unrelated inputs.
         values, gradient = self.stack.named(self.stack.values), self.stack.named(self.stack.gradient)
 
-        def affine(name: str) -> _Affine:
+        def affine(name: str) -> Affine:
             parts = (f"{name}.weight", f"{name}.bias")
-            return _Affine(*[views[part][run, copy] for views in (values, gradient) for part in parts])
+            return Affine(*[views[part][run, copy] for views in (values, gradient) for part in parts])
 
         return [
-            _Layer(
+            Layer(
                 affine(f"layers.{i}"),
                 affine(f"norms.{i}") if f"norms.{i}.bias" in values else None,
                 activation,
@@ -97,28 +81,28 @@ class MLPPass:
         if is_eager_cpu(inputs):
             recording = self._usual if inputs.shape[1] == self.batch_size else self._record(inputs.shape[1])
             return recording.forward(inputs), recording
-        return _forward(_AT_ONCE, self._layers(slice(None), slice(self.copies)), inputs.unsqueeze(1))
+        return backprop.forward(_AT_ONCE, self._layers(slice(None), slice(self.copies)), inputs.unsqueeze(1))
 
     def backward(self, tape: Any, gradient: Tensor) -> None:
         if isinstance(tape, _Recording):
             tape.backward(gradient, None)
         else:
-            _backward(_AT_ONCE, tape, gradient, None)
+            backprop.backward(_AT_ONCE, tape, gradient, None)
 
     def input_gradient(self, tape: Any, gradient: Tensor, first: int) -> Tensor:
         if isinstance(tape, _Recording):
             return torch.stack(tape.backward(gradient, first)).view(*gradient.shape[:3], -1).sum(1)
-        return _backward(_AT_ONCE, tape, gradient, first).sum(1)
+        return backprop.backward(_AT_ONCE, tape, gradient, first).sum(1)
 
 
 class _Recording:
     """The passes of some networks over one buffer of inputs, each recorded when it is first wanted."""
 
-    def __init__(self, networks: list[tuple[_Place, list[_Layer]]], inputs: Tensor, copies: int) -> None:
+    def __init__(self, networks: list[tuple[_Place, list[Layer]]], inputs: Tensor, copies: int) -> None:
         self._inputs, self._forward = inputs, Recorder()
         shared = inputs.unsqueeze(1).expand(-1, copies, -1, -1)
         self._places = [place for place, _ in networks]
-        passes = [_forward(self._forward, layers, shared[place]) for place, layers in networks]
+        passes = [backprop.forward(self._forward, layers, shared[place]) for place, layers in networks]
         self._outputs, self._tapes = zip(*passes, strict=True)
         self._gradient = inputs.new_zeros(*shared.shape[:3], self._outputs[0].shape[-1])
         self._backwards: dict[int | None, tuple[Recorder, list[Tensor]]] = {}
@@ -132,57 +116,14 @@ class _Recording:
         if first_input not in self._backwards:
             recorder = Recorder()
             work = reversed([*zip(self._places, self._tapes, strict=True)])  # the last is still in the cache
-            results = [_backward(recorder, tape, self._gradient[place], first_input) for place, tape in work]
+            results = [
+                backprop.backward(recorder, tape, self._gradient[place], first_input) for place, tape in work
+            ]
             self._backwards[first_input] = (recorder, results[::-1])
         recorder, results = self._backwards[first_input]
         self._gradient.copy_(gradient)
         recorder.run()
         return results
-
-
-def _forward(kernels: Kernels, layers: list[_Layer], x: Tensor) -> tuple[Tensor, _Tape]:
-    tape = []
-    for layer in layers:
-        affine, norm, activation = layer
-        output = kernels.linear(x, affine.weight, affine.bias, None if norm else activation)
-        normalised = []
-        if norm:
-            raw = output
-            output, *statistics = kernels.call(_normalise, raw, norm, activation)
-            normalised = [raw, *statistics]
-        tape.append((layer, x, normalised))
-        x = output
-    return x, tape
-
-
-def _backward(kernels: Kernels, tape: _Tape, gradient: Tensor, first_input: int | None) -> Tensor:
-    """To the inputs from column `first_input` on, or with None to the parameters."""
-    to_inputs = first_input is not None
-    for depth in reversed(range(len(tape))):
-        (affine, norm, _), x, normalised = tape[depth]
-        if norm:
-            [gradient] = kernels.call(_through_norm, gradient, norm, normalised, to_inputs)
-        if not to_inputs:
-            kernels.write_gradients(gradient, x, affine.weight_gradient, affine.bias_gradient)
-        if depth > 0:
-            gradient = kernels.through_layer(gradient, affine.weight, x, tape[depth - 1][0].activation)
-    return kernels.product(gradient, affine.weight[..., first_input:]) if to_inputs else gradient
-
-
-def _normalise(raw: Tensor, norm: _Affine, activation: str | None) -> list[Tensor]:
-    standard, mean, scale = torch.native_layer_norm(raw, raw.shape[-1:], None, None, 1e-5)
-    output = torch.addcmul(norm.bias.unsqueeze(-2), standard, norm.weight.unsqueeze(-2))
-    return [activate_(output, activation), standard, mean, scale]
-
-
-def _through_norm(gradient: Tensor, norm: _Affine, normalised: list[Tensor], to_inputs: bool) -> list[Tensor]:
-    raw, standard, mean, scale = normalised
-    if not to_inputs:
-        norm.weight_gradient.copy_((gradient * standard).sum(-2))
-        norm.bias_gradient.copy_(gradient.sum(-2))
-    scaled, wanted = gradient * norm.weight.unsqueeze(-2), [True, False, False]
-    backward = torch.ops.aten.native_layer_norm_backward
-    return [backward(scaled, raw, raw.shape[-1:], mean, scale, None, None, wanted)[0]]
 
 
 class FunctionalPass:
