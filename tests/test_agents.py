@@ -1,5 +1,7 @@
 """Runs of a pack share nothing, and training depends on the step alone."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -53,9 +55,17 @@ def test_on_a_cpu_the_pack_size_changes_no_bit_at_default_sizes(algo):
 @pytest.mark.parametrize("algo", ["ace", "td3"])
 @pytest.mark.parametrize("hidden", [[7, 5], [251, 255]])
 def test_a_runs_place_in_its_pack_changes_no_bit_at_odd_sizes(algo, hidden):
-    sizes = {"hidden": hidden, "batch_size": 51, "activation": "elu-relu"}
+    sizes = {"hidden": hidden, "batch_size": 51, "activation": "elu-relu", "layer_norm": True}
     first, last = (train(agent_for(algo, seeds, **sizes), 110) for seeds in ([2, 0, 1], [0, 1, 2]))
     assert_same_bits(state_of(first, 0), state_of(last, 2))
+
+
+def test_a_copy_of_an_agent_trains_to_the_same_numbers():
+    original = train(agent_for("sac", [0]), 150)
+    duplicate = copy.deepcopy(original)
+    for agent in (original, duplicate):
+        agent.train(10)
+    assert_same_bits(state_of(original), state_of(duplicate))
 
 
 @pytest.mark.parametrize("algo", ALGOS)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rllib_ext.agents.kernels import Kernels, activate_
+from rllib_ext.agents.kernels import Kernels
 
 
 class Affine(NamedTuple):
@@ -36,7 +36,8 @@ def forward(kernels: Kernels, layers: list[Layer], x: Tensor) -> tuple[Tensor, T
         normalised = []
         if norm:
             raw = output
-            output, *statistics = kernels.call(_normalise, raw, norm, activation)
+            output, *statistics = kernels.call(_normalise, raw, norm)
+            output = kernels.activate_(output, activation)
             normalised = [raw, *statistics]
         tape.append((layer, x, normalised))
         x = output
@@ -57,10 +58,10 @@ def backward(kernels: Kernels, tape: Tape, gradient: Tensor, first_input: int | 
     return kernels.product(gradient, affine.weight[..., first_input:]) if to_inputs else gradient
 
 
-def _normalise(raw: Tensor, norm: Affine, activation: str | None) -> list[Tensor]:
+def _normalise(raw: Tensor, norm: Affine) -> list[Tensor]:
     standard, mean, scale = torch.native_layer_norm(raw, raw.shape[-1:], None, None, 1e-5)
     output = torch.addcmul(norm.bias.unsqueeze(-2), standard, norm.weight.unsqueeze(-2))
-    return [activate_(output, activation), standard, mean, scale]
+    return [output, standard, mean, scale]
 
 
 def _through_norm(gradient: Tensor, norm: Affine, normalised: list[Tensor], to_inputs: bool) -> list[Tensor]:

@@ -14,12 +14,6 @@ def is_eager_cpu(tensor: Tensor) -> bool:
     return tensor.is_cpu and not torch.compiler.is_compiling()
 
 
-def activate_(x: Tensor, activation: str | None) -> Tensor:
-    if activation == "tanh":
-        return x.tanh_()
-    return getattr(functional, f"{activation}_")(x) if activation else x
-
-
 def activation_backward(
     activation: str | None, gradient: Tensor, output: Tensor
 ) -> tuple[Any, tuple[Any, ...]]:
@@ -41,9 +35,14 @@ class Kernels:
     def product(self, left: Tensor, right: Tensor) -> Tensor:
         return left * right if left.shape[-1] == 1 else left @ right
 
+    def activate_(self, x: Tensor, activation: str | None) -> Tensor:
+        if activation == "tanh":
+            return x.tanh_()
+        return getattr(functional, f"{activation}_")(x) if activation else x
+
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor, activation: str | None) -> Tensor:
         """activation(x Wᵀ + b)."""
-        return activate_(self.product(x, weight.mT).add_(bias.unsqueeze(-2)), activation)
+        return self.activate_(self.product(x, weight.mT).add_(bias.unsqueeze(-2)), activation)
 
     def write_gradients(self, gradient: Tensor, x: Tensor, of_weight: Tensor, of_bias: Tensor) -> None:
         """A layer's, from its input and the gradient of its output."""

@@ -47,6 +47,10 @@ class MLPPass:
         self.stack, self.batch_size, self.copies = stack, batch_size, copies
         self.activations: list[str | None] = [*stack.template.activations, None]  # type: ignore[misc]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy records anew: this one's recording is bound to this one's memory."""
+        return {name: value for name, value in vars(self).items() if name != "_usual"}
+
     def _layers(self, run: int | slice, copy: int | slice) -> list[Layer]:
         # The compiler must see these views being taken, or it would treat them as unrelated inputs.
         values, gradient = self.stack.named(self.stack.values), self.stack.named(self.stack.gradient)

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from rllib_ext.agents.kernels import Kernels, activate_, activation_backward
+from rllib_ext.agents.kernels import Kernels, activation_backward
 
 _LARGE, _HUGE = 2**22, 2**27
 """Multiplications in a product."""
@@ -25,6 +26,10 @@ def _suits_onednn(left: Tensor, right: Tensor) -> bool:
     oneDNN wins on huge products, on several threads, and where OpenBLAS is held to an older core's instructions.
     """
     if left.ndim > 2 or 1 in (*left.shape, *right.shape) or not torch.backends.mkldnn.is_available():
+        return False
+    if not (
+        right.is_contiguous() or right.T.is_contiguous()
+    ):  # oneDNN is hundreds of times slower on a slice
         return False
     is_handicapped = torch.get_num_threads() > 1 or "OPENBLAS_CORETYPE" in os.environ
     return left.numel() * right.shape[1] >= (_LARGE if is_handicapped else _HUGE)
@@ -67,6 +72,17 @@ class Recorder(Kernels):
     def product(self, left: Tensor, right: Tensor) -> Tensor:
         return self._multiply(left, right, _result_of(left, right))
 
+    def activate_(self, x: Tensor, activation: str | None) -> Tensor:
+        if activation == "tanh":  # ten times as fast as torch's
+            self._steps.append(partial(np.tanh, x.numpy(), x.numpy()))
+        elif activation == "relu":
+            self._steps.append(x.relu_)
+        elif (
+            activation == "elu"
+        ):  # it rounds the end of a tensor differently, so each network gets its own end
+            self._steps += [partial(functional.elu_, own) for own in x.view(-1, *x.shape[-2:])]
+        return x
+
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor, activation: str | None) -> Tensor:
         if activation == "relu" and _suits_onednn(x, weight.mT):
             output, layer = _result_of(x, weight.T), _onednn(x, weight, bias, "relu")
@@ -74,15 +90,7 @@ class Recorder(Kernels):
             return output
         output = self.product(x, weight.mT)
         self._steps.append(partial(output.add_, bias.unsqueeze(-2)))
-        if activation == "tanh":  # ten times as fast as torch's
-            self._steps.append(partial(np.tanh, output.numpy(), output.numpy()))
-        elif activation == "relu":
-            self._steps.append(output.relu_)
-        elif activation:  # ELU rounds the end of a tensor differently, so each network must have its own end
-            self._steps += [
-                partial(activate_, own, activation) for own in output.view(-1, *output.shape[-2:])
-            ]
-        return output
+        return self.activate_(output, activation)
 
     def write_gradients(self, gradient: Tensor, x: Tensor, of_weight: Tensor, of_bias: Tensor) -> None:
         self._steps.append(partial(torch.sum, gradient, -2, out=of_bias))
