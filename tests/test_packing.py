@@ -33,6 +33,22 @@ def test_cores_get_a_pack_each_and_spare_ones_become_runners():
     assert shapes(planner_for([LAPTOP]).plan(runs_of(2, "ppo", envs_per_run=8), {})) == [(1, 3, 0)] * 2
 
 
+def test_costly_runs_are_spread_over_the_cores_and_cheap_ones_stay_packed():
+    def sizes(nodes, runs):
+        return [(pack.runs[0].algo, len(pack.runs)) for pack in planner_for(nodes).plan(runs, {})]
+
+    mixed, two_cores = runs_of(6, "ppo") + runs_of(6, "sac"), Node(2, 0, 32e9)
+    assert sizes([two_cores], mixed) == [("sac", 3), ("sac", 3), ("ppo", 6)]
+    assert sizes([GPU_NODE], mixed) == [("sac", 6), ("ppo", 6)]
+    # The penalty's SVD costs several updates.
+    for coefficient, is_cut in [(0, False), (0.01, True)]:
+        both = runs_of(4, "td3", critic_entropy_coef=coefficient) + runs_of(4, "sac")
+        assert (("td3", 4) not in sizes([two_cores], both)) == is_cut
+    # Starting another trial would take longer than these train.
+    brief = [make_run(algo, "HalfCheetah-v4", seed, 100, {}) for algo in ("sac", "ppo") for seed in range(6)]
+    assert sizes([two_cores], brief) == [("sac", 6), ("ppo", 6)]
+
+
 def test_gpus_get_a_large_pack_each_with_their_cores_as_runners():
     assert shapes(planner_for([HEAD, GPU_NODE, GPU_NODE]).plan(runs_of(90), {})) == [(45, 15, 1)] * 2
 

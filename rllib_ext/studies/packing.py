@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from rllib_ext.agents.footprint import check_fits, memory_bytes, parameter_count
+from rllib_ext.agents.footprint import check_fits, memory_bytes
 from rllib_ext.envs import Spaces
 from rllib_ext.errors import UserError
 from rllib_ext.settings import Run
 from rllib_ext.settings.run import check_runners
 from rllib_ext.studies.machines import Machines, Node
+from rllib_ext.studies.workload import Group, even_out, fill_slots
 
 _LARGEST_PACK = {0: 16, 1: 64}
 """By GPUs. Larger packs are no faster, and lose more when they die."""
@@ -99,34 +100,21 @@ class Planner:
         grouped: dict[tuple[str, int], list[Run]] = defaultdict(list)
         for run in runs:
             grouped[run.pack_key, starts.get(run.id, 0)].append(run)
-        groups = list(grouped.values())
-        counts = [math.ceil(len(group) / self._largest_pack(group[0])) for group in groups]
-        costs = [self._cost(group[0], start) * len(group) for (_, start), group in grouped.items()]
-        slots = max(self.slots(group[0]) for group in groups)
-        while not self.placement.pack_size and sum(counts) % slots:
-            divisible = [i for i, group in enumerate(groups) if self._can_fill(group, counts[i] + 1)]
-            if not divisible:
-                break
-            counts[max(divisible, key=lambda i: costs[i] / counts[i])] += 1
-        packs = [
-            self.pack(
-                group[len(group) * part // count : len(group) * (part + 1) // count], start, sum(counts)
-            )
-            for ((_, start), group), count in zip(grouped.items(), counts, strict=True)
-            for part in range(count)
+        groups = [
+            Group(members, start, self.spaces(members[0]), self.placement.env_runners or 0)
+            for (_, start), members in grouped.items()
         ]
-        return sorted(packs, key=lambda pack: -self._cost(pack.runs[0], pack.start) * len(pack.runs))
-
-    def _can_fill(self, group: list[Run], count: int) -> bool:
-        """Whether `count` packs would each have a run, and an environment for every requested runner."""
-        return len(group) // count * group[0].settings.envs_per_run >= max(1, self.placement.env_runners or 0)
-
-    def _cost(self, run: Run, start: int) -> float:
-        settings = run.settings
-        rows_per_step = (
-            settings.epochs if run.algo == "ppo" else settings.batch_size * settings.updates_per_step
-        )
-        return (run.steps - start) * rows_per_step * parameter_count(run, self.spaces(run))
+        counts = [math.ceil(len(group.runs) / self._largest_pack(group.runs[0])) for group in groups]
+        if not self.placement.pack_size:
+            slots = max(self.slots(group.runs[0]) for group in groups)
+            counts = fill_slots(groups, counts, slots)
+            if not self.gpus:
+                counts = even_out(groups, counts, slots)
+        parts = [
+            (group, part) for group, count in zip(groups, counts, strict=True) for part in group.cut(count)
+        ]
+        parts.sort(key=lambda entry: -entry[0].seconds(entry[1]))
+        return [self.pack(part, group.start, len(parts)) for group, part in parts]
 
     def pack(self, runs: list[Run], start: int, among: int) -> Pack:
         """One of `among` packs that share the machines."""
