@@ -1,6 +1,6 @@
-"""Times rllib-ext, through its command, and its peers in turn: equal networks, batches, updates and cores.
+"""Times rllib-ext, through its command, and its peers in turns: equal networks, batches, updates and cores.
 
-    python experiments/benchmarks/compare.py [--tasks HalfCheetah-v4] [--work sac td3] [--repeats 3]
+    python experiments/benchmarks/compare.py [--tasks HalfCheetah-v4] [--work sac td3] [--seconds 15]
 
 The first use installs the peers into .peers. Needs Linux and an otherwise idle machine.
 """
@@ -8,16 +8,17 @@ The first use installs the peers into .peers. Needs Linux and an otherwise idle 
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from pathlib import Path
 from typing import Any
 
-from stopwatch import HERE, Timing, time_command
+from stopwatch import HERE, Entry, Timing, time_in_turns
 
+CORES = sorted(os.sched_getaffinity(0))
 OFF_POLICY = {"hidden": [256, 256], "batch_size": 256, "random_steps": 600}
 PPO = {"hidden": [64, 64], "batch_size": 64}
 PEERS = ("stable_baselines3", "sbx", "rllib")
@@ -30,21 +31,12 @@ WORK: dict[str, tuple[str, dict[str, Any], tuple[str, ...], tuple[int, ...]]] = 
 }
 
 
-def ours(algo: str, settings: dict[str, Any], out: str, *options: str) -> list[str]:
-    """No evaluation falls within the timing, since the peers make none."""
-    assignments = [f"--set={name}={value}" for name, value in (settings | {"eval_interval": 10**6}).items()]
-    return [
-        sys.executable,
-        "-m",
-        "rllib_ext",
-        "train",
-        algo,
-        "clock:Clock-v0",
-        *assignments,
-        "--out",
-        out,
-        *options,
-    ]
+def ours(algo: str, settings: dict[str, Any], out: str, runs: int, *options: str) -> list[str]:
+    """No evaluation falls within the timing, since the peers make none, and being frozen is no time-out."""
+    settings = settings | {"eval_interval": 10**6, "env_timeout": 10**6}
+    assignments = [f"--set={name}={value}" for name, value in settings.items()]
+    pack = [f"--seeds=0-{runs - 1}", f"--pack-size={runs}", f"--out={out}/{uuid.uuid4().hex}"]
+    return [sys.executable, "-m", "rllib_ext", "train", algo, "clock:Clock-v0", *assignments, *pack, *options]
 
 
 def peers_python(folder: Path) -> str:
@@ -56,93 +48,66 @@ def peers_python(folder: Path) -> str:
     return python
 
 
-def schedule(algo: str, settings: dict[str, Any]) -> dict[str, int]:
-    """Marks fall where everyone has finished a round of updates."""
+def schedule(algo: str, settings: dict[str, Any], library: str = "rllib-ext") -> tuple[int, int]:
+    """Steps between marks, which fall where a round of updates ends, and the marks before the first round."""
     if algo == "ppo":
-        return {"every": 2048, "idle_marks": 0}
+        return 2048, 0
     every = 50 if settings["batch_size"] == 256 else 10
-    return {"every": every, "idle_marks": settings["random_steps"] // every}
+    every //= 5 if library == "rllib" else 1  # it would take minutes over the others' rounds
+    return every, settings["random_steps"] // every
 
 
-def rate(timings: list[Timing]) -> float:
-    return statistics.median(value for timing in timings for value in timing.rates)
-
-
-def row(cells: list[str], timings: list[Timing], ratio: str) -> None:
-    rates = [value for timing in timings for value in timing.rates]
-    first, warm_up = (
-        statistics.median(getattr(t, name) for t in timings) for name in ("first_step_s", "warm_up_s")
-    )
-    digits = 1 if rate(timings) < 100 else 0
+def row(cells: list[str], timing: Timing, ratio: str) -> None:
+    digits = 1 if timing.rate < 100 else 0
     cells = [
         *cells,
-        f"{rate(timings):,.{digits}f}",
-        f"{min(rates):,.{digits}f}–{max(rates):,.{digits}f}",
+        f"{timing.rate:,.{digits}f}",
+        f"{min(timing.windows):,.{digits}f}–{max(timing.windows):,.{digits}f}",
         ratio,
+        *(f"{value:.1f}" for value in (timing.first_step_s, timing.warm_up_s, timing.peak_bytes / 1e9)),
     ]
-    cells += [f"{first:.1f}", f"{warm_up:.1f}", f"{max(t.peak_bytes for t in timings) / 1e9:.1f}"]
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def compare(task: str, work: str, args: argparse.Namespace) -> None:
+def compare(task: str, work: str, out: str, args: argparse.Namespace) -> None:
     algo, settings, peers, packs = WORK[work]
-    options = schedule(algo, settings) | {"seconds": args.seconds, "cores": [max(os.sched_getaffinity(0))]}
-    own = settings | ({} if algo == "ppo" else {"chunk_steps": options["every"]})
-    timings: dict[str, list[Timing]] = {}
-    for _ in range(args.repeats):
-        for size in packs:
-            with tempfile.TemporaryDirectory() as out:
-                command = ours(algo, own, out, f"--seeds=0-{size - 1}", f"--pack-size={size}", "--gpus=0")
-                name = "rllib-ext" if size == 1 else f"rllib-ext, pack of {size}"
-                timings.setdefault(name, []).append(time_command(command, task, environments=size, **options))
-        for peer in (peer for peer in peers if peer in args.peers):
-            command = [peers_python(args.venv), str(HERE / "peer.py"), peer, work[:3], json.dumps(settings)]
-            timings.setdefault(peer, []).append(time_command(command, task, **options))
-    mine = [rate(each) for name, each in timings.items() if name not in PEERS]
-    for name, each in timings.items():
-        row(
-            [task, work, name],
-            each,
-            " and ".join(f"{r / rate(each):.2f}×" for r in mine) if name in PEERS else "",
-        )
+    every, idle_marks = schedule(algo, settings)
+    own = settings | ({} if algo == "ppo" else {"chunk_steps": every})
+    entries = {}
+    for runs in packs:
+        name = "rllib-ext" if runs == 1 else f"rllib-ext, pack of {runs}"
+        entries[name] = Entry(ours(algo, own, out, runs, "--gpus=0"), every, idle_marks, runs)
+    for peer in (peer for peer in peers if peer in args.peers):
+        command = [peers_python(args.venv), str(HERE / "peer.py"), peer, work[:3], json.dumps(settings)]
+        entries[peer] = Entry(command, *schedule(algo, settings, peer))
+    timings = time_in_turns([*entries.values()], task, seconds=args.seconds, cores=CORES[-1:])
+    for name, timing in zip(entries, timings, strict=True):
+        ratios = [f"{mine.rate / timing.rate:.2f}×" for mine in timings[: len(packs)] if name in PEERS]
+        row([task, work, name], timing, " and ".join(ratios))
 
 
-def runners(args: argparse.Namespace) -> None:
+def runners(out: str, args: argparse.Namespace) -> None:
     """PPO on eight environments that each sleep 5 ms a step."""
-    options = {
-        "every": 64,
-        "idle_marks": 0,
-        "seconds": args.seconds,
-        "cores": sorted(os.sched_getaffinity(0)),
-    }
-    rates = []
-    for count in (1, 8):
-        with tempfile.TemporaryDirectory() as out:
-            command = ours(
-                "ppo", {"envs_per_run": 8, "rollout_steps": 512}, out, f"--env-runners={count}", "--gpus=0"
-            )
-            timings = [time_command(command, "Pendulum-v1", environments=8, sleep=0.005, **options)]
-        rates.append(rate(timings))
-        row(["5 ms a step", "ppo", f"{count} runner(s)"], timings, f"{rates[-1] / rates[0]:.2f}×")
+    settings, rates = {"envs_per_run": 8, "rollout_steps": 512}, []
+    for count in (1, 8):  # not in turns, since a frozen environment would go on sleeping
+        entry = Entry(ours("ppo", settings, out, 1, f"--env-runners={count}", "--gpus=0"), 64, 0, 8)
+        [timing] = time_in_turns([entry], "Pendulum-v1", seconds=args.seconds, cores=CORES, sleep=0.005)
+        rates.append(timing.rate)
+        row(["5 ms a step", "ppo", f"{count} runner(s)"], timing, f"{rates[-1] / rates[0]:.2f}×")
 
 
-def gpu(args: argparse.Namespace) -> None:
+def gpu(out: str, args: argparse.Namespace) -> None:
     """HalfCheetah on one GPU and all the cores."""
     penalty = OFF_POLICY | {"critic_entropy_coef": 0.001}
-    for algo, settings, size in [
+    for algo, settings, runs in [
         ("ace", OFF_POLICY, 1),
         ("ace", OFF_POLICY, 64),
         ("td3", penalty, 16),
         ("ppo", PPO, 64),
     ]:
-        options = schedule(algo, settings) | {
-            "seconds": args.seconds,
-            "cores": sorted(os.sched_getaffinity(0)),
-        }
-        with tempfile.TemporaryDirectory() as out:
-            command = ours(algo, settings, out, f"--seeds=0-{size - 1}", f"--pack-size={size}", "--gpus=1")
-            timings = [time_command(command, "HalfCheetah-v4", environments=size, **options)]
-        row(["HalfCheetah-v4", algo, f"GPU, pack of {size}"], timings, "")
+        entry = Entry(ours(algo, settings, out, runs, "--gpus=1"), *schedule(algo, settings), runs)
+        [timing] = time_in_turns([entry], "HalfCheetah-v4", seconds=args.seconds, cores=CORES)
+        row(["HalfCheetah-v4", algo, f"GPU, pack of {runs}"], timing, "")
 
 
 def limit() -> None:
@@ -171,18 +136,18 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", default=["HalfCheetah-v4", "Pendulum-v1", "Humanoid-v4"])
     parser.add_argument("--work", nargs="+", default=[*WORK, "runners"], choices=[*WORK, "runners", "gpu"])
     parser.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS)
-    parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=9, help="of steady training in each timing")
     parser.add_argument("--venv", type=Path, default=HERE.parents[1] / ".peers")
     args = parser.parse_args()
     print("| task | work | library | steps/s | range | ours is | first step, s | warm-up, s | peak GB |")
     print("|---" * 9 + "|")
-    for task in args.tasks:
-        for work in (work for work in args.work if work in WORK):
-            compare(task, work, args)
-    for name, measure in (("runners", runners), ("gpu", gpu)):
-        if name in args.work:
-            measure(args)
+    with tempfile.TemporaryDirectory() as out:
+        for task in args.tasks:
+            for work in (work for work in args.work if work in WORK):
+                compare(task, work, out, args)
+        for name, measure in (("runners", runners), ("gpu", gpu)):
+            if name in args.work:
+                measure(out, args)
     limit()
 
 
