@@ -28,5 +28,5 @@ def ray_cluster():
 def library(request, monkeypatch):
     """Which of them multiplies a CPU's large matrices depends on the machine, so test both."""
     least = 0 if request.param == "onednn" else math.inf
-    for threshold in ("_LARGE", "_HUGE"):
-        monkeypatch.setattr(f"rllib_ext.agents.recorder.{threshold}", least)
+    monkeypatch.setattr("rllib_ext.agents.recorder._LARGE", least)
+    monkeypatch.setattr("rllib_ext.agents.recorder._is_blas_handicapped", lambda: True)

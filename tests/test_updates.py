@@ -313,3 +313,25 @@ def test_the_gpus_update_traces_whole_and_its_warm_up_leaves_no_trace(algo, monk
         captured.compiled(*inputs)
     for name, tensor in eager.tensors().items():
         torch.testing.assert_close(traced.tensors()[name], tensor, rtol=1e-2, atol=1e-4, msg=name)
+
+
+@pytest.mark.usefixtures("library")
+@pytest.mark.parametrize("layer_norm", [False, True])
+@pytest.mark.parametrize("first_twins_rows", [0, 1, 16, 33, 70])
+def test_skipping_rows_without_gradient_equals_autograd(first_twins_rows, layer_norm, monkeypatch):
+    monkeypatch.setattr("rllib_ext.agents.passes._SKIPPING_PAYS", 0)
+    shape = {"hidden": [192, 192], "batch_size": 70, "activation": "elu-relu", "layer_norm": layer_norm}
+    agent = agent_for("sac", [0, 1], **shape)
+    first = agent.spaces.observation_size
+    generator = torch.Generator().manual_seed(0)
+    inputs = torch.randn(2, 70, first + agent.spaces.action_size, generator=generator)
+    twin = torch.stack([torch.randperm(70, generator=generator) >= first_twins_rows for _ in range(2)])
+    by_q = torch.stack([~twin, twin], 1).unsqueeze(3) * torch.randn(2, 2, 70, 1, generator=generator)
+
+    network = agent.critic.network
+    result = network.input_gradient(network.forward(inputs)[1], by_q, first)
+
+    for run in range(2):
+        own = inputs[run].double().requires_grad_()
+        torch.stack([critic(own) for critic in Reference(agent, run).critics]).backward(by_q[run].double())
+        torch.testing.assert_close(result[run], own.grad[:, first:].float())

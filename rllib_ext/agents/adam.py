@@ -33,11 +33,8 @@ class Adam:
     def step(self) -> None:
         self.steps.add_(1)
         if is_eager_cpu(self.values):
-            for (
-                tensors,
-                rate,
-                decay,
-            ) in self._by_run:  # one pass over memory, where the code below takes eight
+            # One pass over memory, where the code below takes eight.
+            for tensors, rate, decay in self._by_run:
                 torch._fused_adam_(
                     *tensors,
                     lr=rate,

@@ -3,6 +3,7 @@
 The built-in network takes `backprop`, and a user's goes through `torch.func`. Shapes: R runs, K copies, B rows.
 """
 
+import math
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -21,6 +22,9 @@ _Place = tuple[int | slice, int | slice]
 _AT_ONCE = Kernels()
 _LARGE_PRODUCT = 2**21
 """From this many multiplications in a layer, a CPU is faster one network at a time, all of it in cache."""
+_SKIPPING_PAYS = 2**28
+"""From this many, finding the rows that have no gradient costs less than multiplying them."""
+_ROW_BLOCK = 16
 
 
 class Pass(Protocol):
@@ -46,6 +50,9 @@ class MLPPass:
     def __init__(self, stack: Stack, batch_size: int, copies: int) -> None:
         self.stack, self.batch_size, self.copies = stack, batch_size, copies
         self.activations: list[str | None] = [*stack.template.activations, None]  # type: ignore[misc]
+        self._largest_product = batch_size * max(
+            matrix[0, 0].numel() for matrix in stack.matrices(stack.values)
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy records anew: this one's recording is bound to this one's memory."""
@@ -69,10 +76,9 @@ class MLPPass:
         ]
 
     def _record(self, rows: int) -> "_Recording":
-        matrices = self.stack.matrices(self.stack.values)
-        runs, _, _, inputs = matrices[0].shape
+        runs, _, _, inputs = self.stack.matrices(self.stack.values)[0].shape
         places: list[_Place] = [(slice(None), slice(self.copies))]
-        if self.batch_size * max(matrix[0, 0].numel() for matrix in matrices) >= _LARGE_PRODUCT:
+        if self._largest_product >= _LARGE_PRODUCT:
             places = [(run, copy) for run in range(runs) for copy in range(self.copies)]
         networks = [(place, self._layers(*place)) for place in places]
         return _Recording(networks, torch.zeros(runs, rows, inputs), self.copies)
@@ -95,7 +101,9 @@ class MLPPass:
 
     def input_gradient(self, tape: Any, gradient: Tensor, first: int) -> Tensor:
         if isinstance(tape, _Recording):
-            return torch.stack(tape.backward(gradient, first)).view(*gradient.shape[:3], -1).sum(1)
+            is_sparse = self.copies > 1 and self._largest_product >= _SKIPPING_PAYS
+            by_network = (tape.backward_by_live_rows if is_sparse else tape.backward)(gradient, first)
+            return torch.stack(by_network).view(*gradient.shape[:3], -1).sum(1)
         return backprop.backward(_AT_ONCE, tape, gradient, first).sum(1)
 
 
@@ -127,6 +135,23 @@ class _Recording:
         recorder, results = self._backwards[first_input]
         self._gradient.copy_(gradient)
         recorder.run()
+        return results
+
+    def backward_by_live_rows(self, gradient: Tensor, first_input: int) -> list[Tensor]:
+        """Skips the rows whose gradient is zero: a minimum over twins leaves each of them about half."""
+        results = []
+        for place, tape in zip(self._places, self._tapes, strict=True):
+            own, recorder = gradient[place], Recorder()
+            is_dead = ~own.numpy().any(1)
+            # Whole blocks, since oneDNN compiles a kernel for each shape.
+            blocks = max(1, math.ceil((~is_dead).sum() / _ROW_BLOCK))
+            rows = torch.from_numpy(is_dead.argsort(kind="stable")[: blocks * _ROW_BLOCK])
+            short = [
+                (layer, x.index_select(0, rows), [each[rows] for each in kept]) for layer, x, kept in tape
+            ]
+            live = backprop.backward(recorder, short, own.index_select(0, rows), first_input)
+            recorder.run()
+            results.append(live.new_zeros(len(own), live.shape[1]).index_copy_(0, rows, live))
         return results
 
 

@@ -16,23 +16,22 @@ from torch.nn import functional
 
 from rllib_ext.agents.kernels import Kernels, activation_backward
 
-_LARGE, _HUGE = 2**22, 2**27
+_LARGE = 2**22
 """Multiplications in a product."""
 
 
-def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    """NumPy's BLAS is the quicker to call, and on AMD cores both reach twice the rate of torch's `matmul`.
+def _is_blas_handicapped() -> bool:
+    """It is held to one thread where torch has several, or to an older core's instructions."""
+    return torch.get_num_threads() > 1 or "OPENBLAS_CORETYPE" in os.environ
 
-    oneDNN wins on huge products, on several threads, and where OpenBLAS is held to an older core's instructions.
-    """
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    """NumPy's BLAS is the quicker to call, and on AMD cores both reach twice the rate of torch's `matmul`."""
     if left.ndim > 2 or 1 in (*left.shape, *right.shape) or not torch.backends.mkldnn.is_available():
         return False
-    if not (
-        right.is_contiguous() or right.T.is_contiguous()
-    ):  # oneDNN is hundreds of times slower on a slice
-        return False
-    is_handicapped = torch.get_num_threads() > 1 or "OPENBLAS_CORETYPE" in os.environ
-    return left.numel() * right.shape[1] >= (_LARGE if is_handicapped else _HUGE)
+    if not (right.is_contiguous() or right.T.is_contiguous()):
+        return False  # oneDNN is hundreds of times slower on a slice
+    return _is_blas_handicapped() and left.numel() * right.shape[1] >= _LARGE
 
 
 def _onednn(
@@ -77,9 +76,8 @@ class Recorder(Kernels):
             self._steps.append(partial(np.tanh, x.numpy(), x.numpy()))
         elif activation == "relu":
             self._steps.append(x.relu_)
-        elif (
-            activation == "elu"
-        ):  # it rounds the end of a tensor differently, so each network gets its own end
+        elif activation == "elu":
+            # It rounds the end of a tensor differently, so each network gets its own end.
             self._steps += [partial(functional.elu_, own) for own in x.view(-1, *x.shape[-2:])]
         return x
 
@@ -97,9 +95,7 @@ class Recorder(Kernels):
         self._multiply(gradient.mT, x, of_weight)
 
     def through_layer(self, gradient: Tensor, weight: Tensor, x: Tensor, activation: str | None) -> Tensor:
-        after = self._scratch.setdefault(
-            x.shape, torch.empty_like(x)
-        )  # one for all, so it stays in the cache
+        after = self._scratch.setdefault(x.shape, torch.empty_like(x))  # one for all stays in the cache
         operator, arguments = activation_backward(activation, self._multiply(gradient, weight, after), x)
         self._steps.append(partial(operator.grad_input, *arguments, grad_input=x))
         return x
