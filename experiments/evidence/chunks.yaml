@@ -1,4 +1,4 @@
-# Do chunks slow learning? Scored mid-way, where a lag shows most; the longest is there to show that it can. 30 runs.
+# Do chunks slow learning? Scored just as Pendulum is solved, where a lag shows most. 30 runs.
 algo: sac
 env: Pendulum-v1
 seeds: 0-9
