@@ -1,10 +1,9 @@
-# Do the published curves' settings explain their lead over our defaults? 8 runs.
-env: HalfCheetah-v4
+# SAC at the learning rate that the published curves seem to have used. 8 runs.
+algo: sac
+env: [HalfCheetah-v4, Hopper-v4]
 seeds: 0-3
-steps: 50_000
-variants:
-  - {algo: sac, actor_lr: 1e-3, critic_lr: 1e-3, alpha_lr: 1e-3}
-  - {algo: td3, random_steps: 25_000}
+steps: 100_000
+settings: {actor_lr: 1e-3, critic_lr: 1e-3, alpha_lr: 1e-3}
 overrides:
-  - when: {algo: td3}  # Tianshou starts counting after its random steps
-    set: {steps: 125_000}
+  - when: {env: HalfCheetah-v4}
+    set: {steps: 50_000}
