@@ -1,4 +1,4 @@
-# The TD3 half of ../intervention.yaml on Pendulum, which TD3 has solved by 15,000 steps. 8 runs.
+# The TD3 half of ../intervention.yaml on Pendulum, cut to 15,000 steps. 8 runs.
 algo: td3
 env: Pendulum-v1
 seeds: [0, 1]
